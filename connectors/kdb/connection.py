@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ddbmigrate.connectors.access import ServerAddress, import_extra, password_variable
-from ddbmigrate.connectors.kdb.compression import MESSAGE_HEADER_BYTES, expand_message
+from ddbmigrate.connectors.kdb.compression import expand_message
 from ddbmigrate.connectors.kdb.serialized import Decoder
 from ddbmigrate.connectors.kdb.transcode import shown_name
 from ddbmigrate.connectors.kdb.values import Value
@@ -51,7 +51,7 @@ class _MessageReader:
         byte_order, kind, compressed, extension, length = _HEADER.unpack(self._exactly(_HEADER.size).data)
         if byte_order != 1 or kind > RESPONSE or compressed > 1 or extension or length <= _HEADER.size:
             raise SourceError("the reply is not a little-endian q message", where, "Check the host and port.")
-        body = self._exactly(length - MESSAGE_HEADER_BYTES)
+        body = self._exactly(length - _HEADER.size)
         return Message(kind, expand_message(body, where) if compressed else body)
 
 

@@ -5,13 +5,14 @@ import os
 import stat
 import struct
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from ddbmigrate.connectors.kdb.compression import expand_block
+from ddbmigrate.connectors.kdb.compression import block_start, expand_block
 from ddbmigrate.connectors.kdb.faults import changed, damaged, unsupported
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.errors import SourceError
@@ -105,29 +106,33 @@ class File:
             raise changed(self.path)
         return np.frombuffer(data, np.uint8)
 
-    def _block(self, descriptor: int, number: int, wanted: int) -> Numbers:
-        if self._last_block[0] != number or len(self._last_block[1]) < wanted:
-            size = min(self._block_size, self.size - number * self._block_size)
-            begin, end = self._bounds[number : number + 2].tolist()
-            stored = self._stored(descriptor, begin, end - begin)
-            # Only a header is worth expanding in part: a whole block is checked against its length.
-            wanted = wanted if number == 0 and wanted <= PAGE else size
-            block = expand_block(int(self._algorithms[number]), stored, size, wanted, self.path)
-            self._last_block = (number, block)
-        return self._last_block[1]
-
     def _expanded(self, descriptor: int, offset: int, length: int) -> Numbers:
         if length > _MAX_EXPANDED_BYTES:
-            raise unsupported("a compressed flat file that expands to more than 8 GiB", self.path)
-        out = scratch(length, np.uint8)
-        done = 0
-        while done < length:
-            number, skip = divmod(offset + done, self._block_size)
-            count = min(length - done, self._block_size - skip)
-            out[done : done + count] = self._block(descriptor, number, skip + count)[skip : skip + count]
-            done += count
+            raise unsupported("a compressed list of symbols that expands to more than 8 GiB", self.path)
+        out, done = scratch(length, np.uint8), 0
+        first, stop = offset // self._block_size, -(-(offset + length) // self._block_size)
+        bounds = self._bounds[first : stop + 1].tolist()
+        stored = self._stored(descriptor, bounds[0], bounds[-1] - bounds[0])
+        for number, (begin, end) in enumerate(pairwise(bounds), first):
+            skip = offset + done - number * self._block_size
+            room = out[done : done + self._block_size - skip]
+            self._expand(number, stored[begin - bounds[0] : end - bounds[0]], skip, room)
+            done += len(room)
         out.flags.writeable = False
         return out
+
+    def _expand(self, number: int, block: Numbers, skip: int, room: Numbers) -> None:
+        """A whole block goes straight into its room. One that is wanted in part is kept for the next read."""
+        algorithm = int(self._algorithms[number])
+        size = min(self._block_size, self.size - number * self._block_size)
+        if len(room) == size:
+            expand_block(algorithm, block, room, self.path)
+            return
+        if self._last_block[0] != number:
+            whole = scratch(size, np.uint8)
+            expand_block(algorithm, block, whole, self.path)
+            self._last_block = (number, whole)
+        room[:] = self._last_block[1][skip : skip + len(room)]
 
     def read(self, offset: int, length: int) -> Numbers:
         """Exactly these bytes, read-only. Only this window is mapped or expanded, while the array lives."""
@@ -141,6 +146,11 @@ class File:
 
     def head(self, length: int) -> bytes:
         """Up to a page from the start."""
-        if self._block_size:
-            return self.read(0, min(length, self.size)).tobytes()
-        return self._first_page[:length]
+        if not self._block_size:
+            return self._first_page[:length]
+        length, start = min(length, self.size), None
+        if 0 < length <= self._block_size:
+            begin, end = self._bounds[:2].tolist()
+            block = self._opened(self._stored, begin, end - begin)
+            start = block_start(int(self._algorithms[0]), block, length, self.path)
+        return start or self.read(0, length).tobytes()

@@ -3,17 +3,18 @@
 import datetime
 import itertools
 import re
+import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from xml.etree import ElementTree
 
 from ddbmigrate.connectors.access import import_extra, unknown_name
-from ddbmigrate.connectors.files.columns import column_number
 from ddbmigrate.connectors.files.data_file import DataFile, check_expansion, open_seekable, reading
-from ddbmigrate.connectors.files.formats import headers
+from ddbmigrate.connectors.files.formats import headers, ods_cells, xls_cells, xlsb_cells, xlsx_cells
 from ddbmigrate.connectors.files.formats.cells import Bare, Column, batch_of, column_of, kinds_in, text_of
-from ddbmigrate.connectors.files.formats.xlsx_cells import Widths, padded_cells
+from ddbmigrate.connectors.files.formats.sheet_details import Detail
 from ddbmigrate.connectors.files.pieces import Context, Part, Piece, Pieces, without_last
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.errors import SourceError
@@ -23,14 +24,13 @@ from ddbmigrate.mappings.units import listed
 MAX_CELLS = 100_000_000
 _CELLS_PER_PIECE = 200_000
 _ALL = "all"
-_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z0-9]*?:?([A-Z]+)([0-9]+)"')
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)([0-9]+)"[^>]*(?<!/)>')
+_SHEET_PART = re.compile(r"xl/worksheets/[^/]*\.(xml|bin)")
 
 
 @contextmanager
 def _workbook(file: DataFile) -> Iterator[Any]:
     calamine = import_extra("python_calamine", "excel")
-    with reading(file, calamine.CalamineError), open_seekable(file) as stream:
+    with reading(file, calamine.CalamineError, struct.error), open_seekable(file) as stream:
         if zipfile.is_zipfile(stream):
             _check_size(zipfile.ZipFile(stream), file)
         stream.seek(0)
@@ -38,23 +38,33 @@ def _workbook(file: DataFile) -> Iterator[Any]:
             yield book
 
 
-def _area(corners: list[tuple[bytes, bytes]]) -> int:
-    letters = max((letters for letters, _ in corners), key=lambda text: (len(text), text), default=b"")
-    return column_number(letters.decode()) * max((int(row) for _, row in corners), default=0)
-
-
 def _check_size(archive: zipfile.ZipFile, file: DataFile) -> None:
     """The library allocates every cell up to the farthest one, and ends the process where it cannot."""
     check_expansion(file.name, file.size, sum(entry.file_size for entry in archive.infolist()))
-    for name in (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name)):
-        with archive.open(name) as sheet:
-            declared = _DIMENSION.findall(sheet.read(4096))
-        if (
-            not 1 < _area(declared) <= MAX_CELLS
-            and _area(_FILLED_CELL.findall(archive.read(name))) > MAX_CELLS
-        ):
+    for path in filter(_SHEET_PART.fullmatch, archive.namelist()):
+        if (xlsx_cells if path.endswith(".xml") else xlsb_cells).spans_over(archive, path, MAX_CELLS):
             remedy = "Delete stray cells far from the table, or save the sheet as CSV."
             raise SourceError(f"a sheet spans more than {MAX_CELLS:,} cells", file.name, remedy)
+
+
+def _details(file: DataFile, sheet: str, context: Context) -> Iterator[Detail]:
+    """Stops at a formula that was never calculated."""
+    where, needs_results = f"{file.name}, sheet {sheet}", context.options.formulas == "stop"
+    with (
+        reading(file, ElementTree.ParseError, KeyError, ValueError, struct.error),
+        open_seekable(file) as stream,
+    ):
+        if stream.read(len(xls_cells.SIGNATURE)) == xls_cells.SIGNATURE:
+            stream.seek(0)
+            yield from xls_cells.details(stream.read(), sheet, lambda text: context.note(text, file))
+            return
+        archive = zipfile.ZipFile(stream)
+        if xlsx_cells.WORKBOOK in archive.namelist():
+            yield from xlsx_cells.details(archive, sheet, where, needs_results)
+        elif xlsb_cells.WORKBOOK in archive.namelist():
+            yield from xlsb_cells.details(archive, sheet)
+        elif ods_cells.CONTENT in archive.namelist():
+            yield from ods_cells.details(archive, sheet, where, needs_results)
 
 
 def _worksheets(book: Any, file: DataFile, context: Context) -> list[str]:
@@ -86,11 +96,11 @@ def sections(file: DataFile, context: Context) -> list[str]:
 def scan(part: Part, context: Context) -> Pieces:
     with _workbook(part.file) as book:
         for name in [part.section] if part.section else _worksheets(book, part.file, context):
-            widths = padded_cells(part.file, name, context.options.formulas == "stop")
-            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-            for batch in without_last(
-                _batches(sheet, widths, part.file, context), context.options.skip_footer
-            ):
+            details = _by_row(_details(part.file, name, context))
+            batches = _batches(
+                book.get_sheet_by_name(name, load_merged_cells=False), details, part.file, context
+            )
+            for batch in without_last(batches, context.options.skip_footer):
                 if not part.section:
                     values, _ = column_of([name] * len(batch.data), {str})
                     names = unique_names([*batch.data.schema.names, "sheet"])
@@ -125,22 +135,30 @@ def _column(cells: tuple[Any, ...]) -> Column:
     return column_of(values, kinds)
 
 
-def _rows(sheet: Any, widths: Widths) -> Iterator[list[Any]]:
+def _by_row(details: Iterable[Detail]) -> dict[int, list[Detail]]:
+    found: dict[int, list[Detail]] = {}
+    for detail in details:
+        found.setdefault(detail.row, []).append(detail)
+    return found
+
+
+def _rows(sheet: Any, details: dict[int, list[Detail]]) -> Iterator[list[Any]]:
     """From the sheet's first row and its first used column, with codes as they are shown."""
     for number, row in enumerate(sheet.iter_rows(preserve_errors=True)):
-        for column, width in widths.get(number, ()):
-            at = column - sheet.start[1]
-            if 0 <= at < len(row) and type(code := _plain(row[at])) is int and code >= 0:
-                row[at] = str(code).zfill(width)
+        for _, column, mend in details.get(number, ()):
+            if 0 <= (at := column - sheet.start[1]) < len(row):
+                row[at] = mend(row[at])
         yield row
 
 
-def _batches(sheet: Any, widths: Widths, file: DataFile, context: Context) -> Iterator[Batch]:
+def _batches(
+    sheet: Any, details: dict[int, list[Detail]], file: DataFile, context: Context
+) -> Iterator[Batch]:
     if not sheet.height:
         return
     options = context.options
     skipped = max(sheet.start[0], options.skip or 0)
-    rows = itertools.islice(_rows(sheet, widths), skipped, None)
+    rows = itertools.islice(_rows(sheet, details), skipped, None)
     head = list(itertools.islice(rows, headers.SAMPLE_ROWS))
     texts = [_texts(row) for row in head]
     if not any(map(any, texts)):

@@ -1,5 +1,6 @@
-"""What an XLSX sheet says of its cells and the library leaves out: leading zeros, and lacking results."""
+"""The details of an XLSX sheet. The package's links, which XLSB shares, are followed here too."""
 
+import math
 import posixpath
 import re
 import zipfile
@@ -7,13 +8,11 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from ddbmigrate.connectors.files.columns import column_number
-from ddbmigrate.connectors.files.data_file import DataFile, open_seekable, reading
-from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.connectors.files.formats.sheet_details import Detail, no_result, padding_styles, row_blocks
 
-Widths = dict[int, list[tuple[int, int]]]  # by row, each column and its digits; both count from 0
-
-_BLOCK_BYTES = 1 << 20
-_ZEROS = re.compile(r"(?:\[\$-\w+\])?(00+)(?:_.)?(?:;.*)?")
+WORKBOOK = "xl/workbook.xml"
+_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z0-9]*?:?([A-Z]+)([0-9]+)"')
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)([0-9]+)"[^>]*(?<!/)>')
 _PLACE = re.compile(rb'\br="([A-Z]+)([0-9]+)"')
 _FORMULA = re.compile(rb"<f[ >]|:f[ >]")
 _NO_RESULT = re.compile(
@@ -22,76 +21,66 @@ _NO_RESULT = re.compile(
 )
 
 
-def padded_cells(file: DataFile, sheet: str, needs_results: bool) -> Widths:
-    """The cells with a format such as 000000. Stops at a formula that was never calculated."""
-    widths: Widths = {}
-    with reading(file, ElementTree.ParseError, KeyError), open_seekable(file) as stream:
-        archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
-        if archive is None or "xl/workbook.xml" not in archive.namelist():
-            return widths
-        styles = _padding_styles(archive)
-        styled = re.compile(rb'<(?:\w+:)?c( (?:[^<>]* )?s="(%b)"[^<>]*)(?<!/)>' % b"|".join(styles))
-        for block in _row_blocks(archive, _sheet_path(archive, sheet)):
-            if needs_results and _FORMULA.search(block):
-                _check_results(block, f"{file.name}, sheet {sheet}")
-            for attributes, style in styled.findall(block) if styles else ():
-                if place := _PLACE.search(attributes):
-                    column = column_number(place[1].decode()) - 1
-                    widths.setdefault(int(place[2]) - 1, []).append((column, styles[style]))
-    return widths
+def details(archive: zipfile.ZipFile, sheet: str, where: str, needs_results: bool) -> Iterator[Detail]:
+    styles = padding_styles(_number_formats(archive))
+    numbers = b"|".join(b"%d" % number for number in styles)
+    styled = re.compile(rb'<(?:\w+:)?c( (?:[^<>]* )?s="(%b)"[^<>]*)(?<!/)>' % numbers)
+    for block in row_blocks(archive, linked_path(archive, WORKBOOK, _sheet_links(archive)[sheet])):
+        if needs_results and _FORMULA.search(block):
+            _check_results(block, where)
+        for attributes, style in styled.findall(block) if styles else ():
+            if place := _PLACE.search(attributes):
+                yield Detail(int(place[2]) - 1, column_number(place[1].decode()) - 1, styles[int(style)])
+
+
+def spans_over(archive: zipfile.ZipFile, path: str, cells: int) -> bool:
+    with archive.open(path) as sheet:
+        declared = math.prod(_extent(_DIMENSION.findall(sheet.read(4096))))
+    if 1 < declared <= cells:
+        return False
+    columns, rows = zip(
+        *(_extent(_FILLED_CELL.findall(block)) for block in row_blocks(archive, path)), strict=True
+    )
+    return max(columns) * max(rows) > cells
+
+
+def linked_path(archive: zipfile.ZipFile, workbook: str, link: str) -> str:
+    entries = _elements(archive, f"xl/_rels/{posixpath.basename(workbook)}.rels", "*")
+    target = {entry.get("Id"): entry.get("Target", "") for entry in entries}[link]
+    path = posixpath.normpath(posixpath.join("/" if target.startswith("xl/") else "/xl", target))[1:]
+    return {name.lower().replace("\\", "/"): name for name in archive.namelist()}[path.lower()]
+
+
+def _extent(places: list[tuple[bytes, bytes]]) -> tuple[int, int]:
+    """The farthest column and row."""
+    columns = (column_number(letters.decode()) for letters in {letters for letters, _ in places})
+    return max(columns, default=0), max((int(row) for _, row in places), default=0)
 
 
 def _check_results(block: bytes, where: str) -> None:
     for attributes, empty_result in _NO_RESULT.findall(block):
         if not (empty_result and b't="str"' in attributes):
             place = _PLACE.search(attributes)
-            raise SourceError(
-                "a formula has no stored result",
-                f"{where}, cell {b''.join(place.groups()).decode()}" if place else where,
-                "Open and save the workbook in a spreadsheet program, or give --option formulas=null.",
-            )
+            raise no_result(f"{where}, cell {b''.join(place.groups()).decode()}" if place else where)
 
 
 def _elements(archive: zipfile.ZipFile, name: str, path: str) -> list[ElementTree.Element]:
     return ElementTree.fromstring(archive.read(name)).findall(path)
 
 
-def _padding_styles(archive: zipfile.ZipFile) -> dict[bytes, int]:
+def _number_formats(archive: zipfile.ZipFile) -> list[str]:
+    """Of each cell style; empty for one that is built in."""
     if "xl/styles.xml" not in archive.namelist():
-        return {}
-    digits = {
-        entry.get("numFmtId"): len(zeros[1])
-        for entry in _elements(archive, "xl/styles.xml", "{*}numFmts/{*}numFmt")
-        if (zeros := _ZEROS.fullmatch(entry.get("formatCode", "")))
-    }
-    styles = _elements(archive, "xl/styles.xml", "{*}cellXfs/{*}xf") if digits else []
+        return []
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    codes = {e.get("numFmtId"): e.get("formatCode", "") for e in styles.iterfind("{*}numFmts/{*}numFmt")}
+    return [codes.get(style.get("numFmtId"), "") for style in styles.iterfind("{*}cellXfs/{*}xf")]
+
+
+def _sheet_links(archive: zipfile.ZipFile) -> dict[str | None, str]:
     return {
-        b"%d" % n: width for n, style in enumerate(styles) if (width := digits.get(style.get("numFmtId")))
-    }
-
-
-def _sheet_path(archive: zipfile.ZipFile, sheet: str) -> str:
-    links = {
         entry.get("name"): value
-        for entry in _elements(archive, "xl/workbook.xml", "{*}sheets/{*}sheet")
+        for entry in _elements(archive, WORKBOOK, "{*}sheets/{*}sheet")
         for key, value in entry.items()
         if key.endswith("}id")
     }
-    targets = {
-        e.get("Id"): e.get("Target", "") for e in _elements(archive, "xl/_rels/workbook.xml.rels", "*")
-    }
-    target = targets[links[sheet]]
-    path = posixpath.normpath(posixpath.join("/" if target.startswith("xl/") else "/xl", target))[1:]
-    return {name.lower().replace("\\", "/"): name for name in archive.namelist()}[path.lower()]
-
-
-def _row_blocks(archive: zipfile.ZipFile, path: str) -> Iterator[bytes]:
-    held: list[bytes] = []
-    with archive.open(path) as stream:
-        while block := stream.read(_BLOCK_BYTES):
-            rows, end, rest = block.rpartition(b"row>")
-            if end:
-                yield b"".join([*held, rows])
-                held = []
-            held.append(rest)
-    yield b"".join(held)

@@ -189,3 +189,11 @@ def test_a_stray_cell_in_the_far_corner_of_an_xlsb_sheet_is_refused(tmp_path):
     path = xlsb(tmp_path / "t.xlsb", [(0, 0, "a", "General"), (1_048_575, 16_383, 1, "General")])
     with pytest.raises(SourceError, match="100,000,000 cells"):
         read(path)
+
+
+def test_damage_that_the_library_does_not_expect_is_told(tmp_path):
+    with zipfile.ZipFile(xlsb(tmp_path / "whole.xlsb")) as whole:
+        parts = {name: whole.read(name) for name in whole.namelist()}
+    parts["xl/styles.bin"] = record(615, b"1")
+    with pytest.raises(SourceError, match="damaged"):
+        read(zipped(tmp_path / "t.xlsb", parts))

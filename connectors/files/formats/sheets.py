@@ -11,7 +11,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ddbmigrate.connectors.access import import_extra, unknown_name
-from ddbmigrate.connectors.files.data_file import DataFile, check_expansion, open_seekable, reading
+from ddbmigrate.connectors.files.data_file import DataFile, check_expansion, damaged, open_seekable, reading
 from ddbmigrate.connectors.files.formats import headers, ods_cells, xls_cells, xlsb_cells, xlsx_cells
 from ddbmigrate.connectors.files.formats.cells import Bare, Column, batch_of, column_of, kinds_in, text_of
 from ddbmigrate.connectors.files.formats.sheet_details import Detail
@@ -34,8 +34,13 @@ def _workbook(file: DataFile) -> Iterator[Any]:
         if zipfile.is_zipfile(stream):
             _check_size(zipfile.ZipFile(stream), file)
         stream.seek(0)
-        with calamine.CalamineWorkbook.from_filelike(stream) as book:
-            yield book
+        try:
+            with calamine.CalamineWorkbook.from_filelike(stream) as book:
+                yield book
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # Rust's, which no module exports
+                raise
+            raise damaged(file.name, error) from None
 
 
 def _check_size(archive: zipfile.ZipFile, file: DataFile) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,13 @@ _WIDEST_GAP = 1 << 20
 _READ_AHEAD = 1 << 16
 
 
+class _CellHeader(NamedTuple):
+    code: int
+    length: int
+    items: int
+    cell_bytes: int  # with the header
+
+
 class Heap:
     """The files `column#` and `column##`."""
 
@@ -42,13 +50,17 @@ class Heap:
 
     def cells(self, references: Positions, limit: int) -> Cells:
         """At least one cell. Reads only the stretches of the heap that these lie in."""
+        if even := self._even_cells(references, limit):
+            return even
         offsets, order = references & _OFFSET_BITS, None
         if (offsets[1:] <= offsets[:-1]).any():
             offsets, order = np.unique(offsets, return_inverse=True)
         if offsets[-1] >= self._size:
             raise damaged("the file is shorter than its column says", self._where)
         runs = np.split(offsets, np.flatnonzero(np.diff(offsets) > _WIDEST_GAP) + 1)
-        stretches = [(int(run[0]), self._end_of(int(run[-1])) - int(run[0])) for run in runs]
+        stretches = [
+            (int(run[0]), int(run[-1] - run[0]) + self._header_at(int(run[-1])).cell_bytes) for run in runs
+        ]
         check_size(sum(length for _, length in stretches), limit)
         windows = [self._file.read(PAGE + begin, length) for begin, length in stretches]
         data = windows[0] if len(windows) == 1 else np.concatenate(windows)
@@ -63,6 +75,26 @@ class Heap:
         if order is not None:
             codes, starts, counts = codes[order], starts[order], counts[order]
         return Cells(data, codes, starts, counts, self._decode, self._where)
+
+    def _even_cells(self, references: Positions, limit: int) -> Cells | None:
+        """Cells that lie end to end and all have the first one's header need no look at each."""
+        rows, first = len(references), int(references[0]) & _OFFSET_BITS
+        stride = (int(references[-1]) - int(references[0])) // max(1, rows - 1)
+        if stride <= 0 or first + (rows - 1) * stride >= self._size or (np.diff(references) != stride).any():
+            return None
+        code, header_bytes, count, size = self._header_at(first)
+        length = (rows - 1) * stride + size
+        is_packed = header_bytes < size <= stride < size + _LONG_HEADER  # long cells are padded
+        if not is_packed or first + length > self._size:
+            return None
+        check_size(length, limit)
+        data, word = self._file.read(PAGE + first, length), min(header_bytes, 8)
+        headers = np.ndarray((header_bytes // word, rows), f"<u{word}", data, strides=(word, stride))
+        if (headers != headers[:, :1]).any():
+            return None
+        starts = np.arange(header_bytes, length, stride)
+        codes, counts = np.full(rows, code, np.int8), np.broadcast_to(count, rows)
+        return Cells(data, codes, starts, counts, self._decode, self._where, stride)
 
     def _headers(self, data: Numbers, places: Positions) -> tuple[Numbers, Positions, Positions]:
         tags = data[places]
@@ -87,10 +119,10 @@ class Heap:
         codes[unsized] = np.where(empty, q.GENERAL, OTHER)
         return codes, starts, counts
 
-    def _end_of(self, offset: int) -> int:
-        header = self._file.read(PAGE + offset, min(_LONG_HEADER, self._size - offset))
-        codes, starts, counts = self._headers(header, np.zeros(1, np.int64))
-        return offset + int(starts[0] + counts[0] * q.WIDTHS[codes[0]])
+    def _header_at(self, offset: int) -> _CellHeader:
+        data = self._file.read(PAGE + offset, min(_LONG_HEADER, self._size - offset))
+        code, length, count = (int(each[0]) for each in self._headers(data, np.zeros(1, np.int64)))
+        return _CellHeader(code, length, count, length + count * int(q.WIDTHS[code]))
 
     def _bytes(self, offset: int, length: int) -> Numbers:
         self._allowance -= length + _LONG_HEADER

@@ -13,10 +13,12 @@ from ddbmigrate.connectors.access import Access, check_options, unknown_name
 from ddbmigrate.connectors.kdb.arrays import batch_of, to_arrow
 from ddbmigrate.connectors.kdb.faults import MAX_CELL_BYTES, changed, pages
 from ddbmigrate.connectors.kdb.layout import Layout, Partition, entries, find_layout, is_table
+from ddbmigrate.connectors.kdb.outline import Outlines
 from ddbmigrate.connectors.kdb.partitions import (
     partition_column,
     partition_values,
     span_of,
+    virtual_values,
     wanted_mask,
 )
 from ddbmigrate.connectors.kdb.parts import Part, open_part
@@ -59,6 +61,7 @@ class DiskSource:
         self.address = address
         self._layout, self._mixed = layout, mixed
         self._domains = Domains(layout.domain_folders, encoding)
+        self._outlines = Outlines()
         self._narrowed: dict[str, Collection[str] | None] = {}
 
     @cached_property
@@ -167,7 +170,7 @@ class DiskSource:
         return True
 
     def _slice(self, name: str, paths: list[str], survey: Survey) -> Slice:
-        parts = [open_part(path, self._domains) for path in paths]
+        parts = [open_part(path, self._domains, self._outlines) for path in paths]
         for path, part in zip(paths, parts, strict=True):
             survey.add(name, path, part)
         size = sum(column.size for part in parts for column in part.columns.values())
@@ -227,7 +230,7 @@ class DiskSource:
         start: int = 0,
         batch_bytes: int = BATCH_BYTES,
     ) -> Iterator[Batch]:
-        pieces = [open_part(path, self._domains) for path in part.locator]
+        pieces = [open_part(path, self._domains, self._outlines) for path in part.locator]
         if _fingerprint(pieces) != part.fingerprint:
             raise changed(", ".join(part.locator))
         for path, piece in zip(part.locator, pieces, strict=True):
@@ -251,9 +254,13 @@ class DiskSource:
         size = sum(stored[name].size if name in stored else _FILLER_BYTES * piece.rows for name in names)
         step = max(1, min(piece.rows - start, batch_bytes * piece.rows // max(size, piece.rows)))
         wanted = {name: table.column(name) for name in names}
-        fillers = {name: pa.nulls(step, wanted[name].arrow_type) for name in names if name not in stored}
-        if table.partition_column in fillers and part.span is not None:
-            fillers[table.partition_column] = pa.repeat(part.span[0], step)
+        fillers = {
+            name: virtual_values(part.span, step)
+            if name == table.partition_column
+            else pa.nulls(step, wanted[name].arrow_type)
+            for name in names
+            if name not in stored
+        }
 
         def read(first: int, stop: int, limit: int) -> Batch:
             arrays: dict[str, Flawed] = {}

@@ -25,6 +25,10 @@ def changed(where: str) -> SourceError:
     return SourceError("changed while it was being read", where, "Run again when nothing is writing to it.")
 
 
+def huge_cell(row: int, where: str, remedy: str) -> SourceError:
+    return SourceError(f"row {row} holds a cell of more than 1 GiB", where, remedy)
+
+
 def check_depth(depth: int, where: str) -> None:
     if depth > MAX_DEPTH:
         raise damaged(f"a value is nested more than {MAX_DEPTH} levels deep", where)
@@ -50,9 +54,7 @@ def pages(
             page = read(start, start + rows, limit if rows > 1 else MAX_CELL_BYTES)
         except Oversized:
             if rows == 1:
-                raise SourceError(
-                    f"row {start} holds a cell of more than 1 GiB", where, "Leave its column out of the plan."
-                ) from None
+                raise huge_cell(start, where, "Leave its column out of the plan.") from None
             rows = max(1, rows // 4)
             continue
         yield page

@@ -22,14 +22,22 @@ class Header(NamedTuple):
     stored: int  # the simple type that has the layout of a row
     domain: str = ""
 
+    @property
+    def size(self) -> int:
+        return self.rows * int(q.WIDTHS[self.stored])
+
 
 def _integer(data: bytes) -> int:
     return int.from_bytes(data, "little")
 
 
-def _head(file: File, length: int) -> bytes:
+def _check_holds(file: File, length: int) -> None:
     if file.size < length:
         raise damaged(f"the file is cut short: its {file.size} bytes do not hold a header", file.path)
+
+
+def _head(file: File, length: int) -> bytes:
+    _check_holds(file, length)
     return file.head(length)
 
 
@@ -70,15 +78,14 @@ def _old_enumeration(file: File) -> Header:
 
 
 def read_header(file: File) -> Header | None:
-    """None for a serialized file, which has to be decoded whole."""
+    """None for a serialized file, which has no header to go by."""
     head = file.head(_VECTOR_HEADER)
     signature = head[:2]
     if signature == SERIALIZED:
         return None
     if signature == _PAGED:
         return _paged(file)
-    if len(head) < _VECTOR_HEADER:
-        _head(file, _VECTOR_HEADER)
+    _check_holds(file, _VECTOR_HEADER)
     if signature == _VECTOR_3:
         code = head[2]
         is_nested = code in (q.ANYMAP, q.NESTED_ENUMERATION) or code - q.ANYMAP in q.FIXED_WIDTH

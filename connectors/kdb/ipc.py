@@ -22,7 +22,7 @@ from ddbmigrate.connectors.kdb.partitions import (
     wanted_mask,
 )
 from ddbmigrate.connectors.kdb.schema import mixed_columns, source_column
-from ddbmigrate.connectors.kdb.serialized import FlatTable, flat_table
+from ddbmigrate.connectors.kdb.serialized import HeldTable, held_table
 from ddbmigrate.connectors.kdb.transcode import checked_encoding, shown_name
 from ddbmigrate.connectors.kdb.values import Atom, Cells, Symbols, Value, Vector
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch, PartitionFilter, Slice, SourceColumn, SourceTable
@@ -74,8 +74,8 @@ class ProcessSource:
             raise self._unexpected("numbers")
         return value.items.tolist()
 
-    def _table(self, value: Value) -> FlatTable:
-        table = flat_table(value, self.address, self._encoding)
+    def _table(self, value: Value) -> HeldTable:
+        table = held_table(value, self.address, self._encoding)
         if table is None:
             raise self._unexpected("a table")
         return table
@@ -90,7 +90,7 @@ class ProcessSource:
     def table_names(self) -> list[str]:
         return list(self._stored_names) if self._query is None else [_QUERY_TABLE]
 
-    def _columns(self, sample: FlatTable) -> tuple[SourceColumn, ...]:
+    def _columns(self, sample: HeldTable) -> tuple[SourceColumn, ...]:
         columns = []
         for name, values in sample.columns.items():
             shape = q.MIXED if name in self._mixed else values.shape()
@@ -178,7 +178,7 @@ class ProcessSource:
 
     def _table_pages(
         self, connection: Connection, name: str, part: Slice, batch_bytes: int
-    ) -> Iterator[FlatTable]:
+    ) -> Iterator[HeldTable]:
         """The rows that were there at the start. Rows appended meanwhile are left for a later run."""
         stored, partition = self._stored_names[name], part.locator.get("partition")
         partitions = None if partition is None else [partition]
@@ -197,7 +197,7 @@ class ProcessSource:
         if self._counts(connection, stored, partitions)[0] < total:
             raise self._shrunk(name)
 
-    def _query_pages(self, connection: Connection, part: Slice, batch_bytes: int) -> Iterator[FlatTable]:
+    def _query_pages(self, connection: Connection, part: Slice, batch_bytes: int) -> Iterator[HeldTable]:
         step, received = np.int64(max(1, batch_bytes // part.locator["row_bytes"])), 0
         for message in connection.messages(queries.QUERY_PAGES, self._query, step):
             value = connection.decode(message)
@@ -208,7 +208,7 @@ class ProcessSource:
             elif self._numbers(value, 1) != [received]:
                 raise self._unexpected("as many rows as it counted")
 
-    def _batches(self, page: FlatTable, table: SourceTable, names: Sequence[str]) -> Iterator[Batch]:
+    def _batches(self, page: HeldTable, table: SourceTable, names: Sequence[str]) -> Iterator[Batch]:
         if missing := [name for name in names if name not in page.columns]:
             raise self._unexpected(f"the column {missing[0]!r}")
 

@@ -3,19 +3,21 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.anymap import Heap
-from ddbmigrate.connectors.kdb.faults import check_size, damaged, pages, unsupported
-from ddbmigrate.connectors.kdb.headers import SERIALIZED, Header, read_header
+from ddbmigrate.connectors.kdb.faults import check_size, damaged, pages
+from ddbmigrate.connectors.kdb.headers import Header, read_header
+from ddbmigrate.connectors.kdb.outline import Outlines, Pieces
 from ddbmigrate.connectors.kdb.qtypes import Shape
-from ddbmigrate.connectors.kdb.serialized import Decoder, common_length, flat_table
+from ddbmigrate.connectors.kdb.serialized import common_length
 from ddbmigrate.connectors.kdb.storage import PAGE, File
-from ddbmigrate.connectors.kdb.symbols import Domain, Domains, file_name, name_bytes
+from ddbmigrate.connectors.kdb.symbols import Domains, Vocabulary, file_name, name_bytes
 from ddbmigrate.connectors.kdb.transcode import shown_name
-from ddbmigrate.connectors.kdb.values import Cells, Column, Ragged, Symbols, Value, Vector, elements
+from ddbmigrate.connectors.kdb.values import Cells, Column, Ragged, Symbols, Vector, elements
 from ddbmigrate.mappings.buffers import Numbers
 
 _SAMPLE_ROWS, _SEARCH_ROWS, _SAMPLE_BYTES = 64, 1 << 16, 1 << 22
@@ -28,7 +30,8 @@ class StoredColumn:
     read: Callable[[int, int, int], Column]  # from a row, up to a row, within so many bytes
     shape: Callable[[], Shape | None]
     attribute: str = ""
-    domain: str | Domain | None = None  # a file's name, or the symbols themselves
+    domain: str = ""  # the name of the file that holds its symbols
+    own_symbols: Vocabulary | None = None  # where it holds them itself
     link: str = ""  # the table whose row numbers it holds
 
 
@@ -38,18 +41,6 @@ class Part:
     rows: int
     stamps: list[object]  # of its own files, without any domain that it shares
     keys: tuple[str, ...] = ()
-
-
-def _held(column: Vector | Symbols | Cells, size: int) -> StoredColumn:
-    domain = column.domain if isinstance(column, Symbols) else None
-    return StoredColumn(
-        len(column), size, lambda start, stop, _: column.cut(start, stop), column.shape, domain=domain
-    )
-
-
-def _decode(file: File, domains: Domains, appendable: bool) -> Value:
-    body = file.read(len(SERIALIZED), file.size - len(SERIALIZED))
-    return Decoder(body, file.path, domains.encoding, domains.get).whole(appendable)
 
 
 def _items(file: File, offset: int, code: int, start: int, stop: int) -> Numbers:
@@ -66,7 +57,7 @@ def _simple(file: File, header: Header, link: str = "") -> StoredColumn:
         return Vector(header.stored, _rows(file, header, start, stop))
 
     return StoredColumn(
-        header.rows, file.size, read, lambda: Shape(header.stored), header.attribute, link=link
+        header.rows, header.size, read, lambda: Shape(header.stored), header.attribute, link=link
     )
 
 
@@ -74,8 +65,14 @@ def _enumerated(file: File, header: Header, domains: Domains) -> StoredColumn:
     def read(start: int, stop: int, _limit: int) -> Symbols:
         return Symbols(_rows(file, header, start, stop), domains.get(header.domain, file.path), file.path)
 
-    size = file.size - header.offset
-    return StoredColumn(header.rows, size, read, lambda: q.SYMBOLS, header.attribute, header.domain)
+    return StoredColumn(header.rows, header.size, read, lambda: q.SYMBOLS, header.attribute, header.domain)
+
+
+def _serialized(file: File, column: Header | Pieces, domains: Domains) -> StoredColumn:
+    if isinstance(column, Header):
+        return _enumerated(file, column, domains) if column.domain else _simple(file, column)
+    size, read = column.offsets[-1] - column.offsets[0], partial(column.read, file, domains)
+    return StoredColumn(column.rows, size, read, lambda: column.shape, own_symbols=column.vocabulary)
 
 
 def _old_nested(file: File, header: Header, heap: File, domains: Domains) -> StoredColumn:
@@ -121,15 +118,12 @@ def _anymap(file: File, header: Header, heap_file: File, domains: Domains) -> St
     return StoredColumn(header.rows, file.size + heap_file.size - 2 * PAGE, read, shape, header.attribute)
 
 
-def _open_column(path: str, domains: Domains, stamps: list[object]) -> StoredColumn:
+def _open_column(path: str, domains: Domains, outlines: Outlines, stamps: list[object]) -> StoredColumn:
     file = File(path)
     stamps.append(file.stamp)
     header = read_header(file)
     if header is None:
-        column = _decode(file, domains, appendable=True)
-        if not isinstance(column, Vector | Symbols | Cells):
-            raise unsupported("a column file that does not hold a list", path)
-        return _held(column, file.size)
+        return _serialized(file, outlines.get(file, domains, is_table=False).columns[0], domains)
     if header.domain:
         # A link column looks like an enumeration, but over a table: one beside its own, or in the root.
         if header.domain != "sym":
@@ -146,29 +140,26 @@ def _open_column(path: str, domains: Domains, stamps: list[object]) -> StoredCol
     return (_anymap if header.code == q.ANYMAP else _old_nested)(file, header, heap, domains)
 
 
-def _open_splayed(folder: str, domains: Domains) -> Part:
+def _open_splayed(folder: str, domains: Domains, outlines: Outlines) -> Part:
     listing = File(f"{folder}/.d")
     stored_names = name_bytes(listing).tobytes().split(b"\0")[:-1]
     stamps: list[object] = [listing.stamp]
     columns = [
-        _open_column(f"{folder}/{file_name(name, listing.path)}", domains, stamps) for name in stored_names
+        _open_column(f"{folder}/{file_name(name, listing.path)}", domains, outlines, stamps)
+        for name in stored_names
     ]
     names = [shown_name(name, domains.encoding) for name in stored_names]
     rows = common_length(names, [column.rows for column in columns], folder)
     return Part(dict(zip(names, columns, strict=True)), rows, stamps)
 
 
-def _open_flat(path: str, domains: Domains) -> Part:
+def _open_flat(path: str, domains: Domains, outlines: Outlines) -> Part:
     file = File(path)
-    is_serialized = file.head(len(SERIALIZED)) == SERIALIZED
-    value = _decode(file, domains, appendable=False) if is_serialized else None
-    table = flat_table(value, path, domains.encoding)
-    if table is None:
-        raise damaged("this file does not hold a table", path)
-    share = file.size // len(table.columns)
-    columns = {name: _held(column, share) for name, column in table.columns.items()}
-    return Part(columns, table.rows, [file.stamp], table.keys)
+    outline = outlines.get(file, domains, is_table=True)
+    columns = [_serialized(file, column, domains) for column in outline.columns]
+    rows = common_length(outline.names, [column.rows for column in columns], path)
+    return Part(dict(zip(outline.names, columns, strict=True)), rows, [file.stamp], outline.keys)
 
 
-def open_part(path: str, domains: Domains) -> Part:
-    return (_open_splayed if os.path.isdir(path) else _open_flat)(path, domains)
+def open_part(path: str, domains: Domains, outlines: Outlines) -> Part:
+    return (_open_splayed if os.path.isdir(path) else _open_flat)(path, domains, outlines)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.qtypes import Shape
-from ddbmigrate.connectors.kdb.symbols import Domain
+from ddbmigrate.connectors.kdb.symbols import Vocabulary
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.tables.kdb import RULES
 from ddbmigrate.mappings.types import INT, LONG
@@ -19,23 +19,22 @@ def mixed_columns(option: str | None) -> frozenset[str]:
     return frozenset(name.strip() for name in option.split(",")) if option else frozenset()
 
 
-def _symbol_column(name: str, domains: Collection[Domain] | None) -> SourceColumn:
-    rule = _RULES[q.SYMBOLS.name]
-    most = None if domains is None else sum(len(domain) for domain in domains)
-    if domains is not None and all(domain.text is not None for domain in domains):
-        return SourceColumn(
-            name, pa.dictionary(pa.int32(), pa.string()), replace(rule, wider=()), True, False, most
-        )
-    return SourceColumn(name, pa.dictionary(pa.int32(), pa.binary()), rule, max_distinct=most)
+def _symbol_column(name: str, vocabulary: Vocabulary | None) -> SourceColumn:
+    rule, most = _RULES[q.SYMBOLS.name], vocabulary.most if vocabulary else None
+    if vocabulary and vocabulary.is_text:
+        arrow_type, rule = pa.dictionary(pa.int32(), pa.string()), replace(rule, wider=())
+    else:
+        arrow_type = pa.dictionary(pa.int32(), pa.binary())
+    return SourceColumn(name, arrow_type, rule, max_distinct=most)
 
 
 def source_column(
-    name: str, shapes: Collection[Shape], gaps: bool, domains: Collection[Domain] | None = None
+    name: str, shapes: Collection[Shape], gaps: bool, vocabulary: Vocabulary | None = None
 ) -> SourceColumn:
-    """`gaps` says that rows can be null whatever their type. `domains` hold all its symbols, if known."""
+    """`gaps` says that rows can be null whatever their type. `vocabulary` is of its symbols, if known."""
     shape = q.unify(shapes) if shapes else q.STRING
     if shape == q.SYMBOLS:
-        return _symbol_column(name, domains)
+        return _symbol_column(name, vocabulary)
     rule = _RULES[shape.name]
     if shape in (q.STRING, q.MIXED, q.BYTES):
         return SourceColumn(name, pa.binary(), rule, nullable=gaps or not all(s.nested for s in shapes))

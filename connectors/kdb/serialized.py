@@ -27,6 +27,16 @@ from ddbmigrate.mappings.buffers import Numbers
 _LAMBDA, _PRIMITIVES, _PROJECTIONS, _ADVERBS = 100, (101, 102, 103), (104, 105), range(106, 112)
 _SMALLEST_OBJECT = 2
 _SCAN_BYTES = 1 << 22
+CUT_SHORT = "it ends in the middle of a value"
+
+
+class _OutOfData(Exception):
+    """A fault in a whole message, and no fault in a window on a file."""
+
+
+def check_nothing_left(left: int, where: str) -> None:
+    if left:
+        raise damaged(f"{left} bytes follow the end of its value", where)
 
 
 class Decoder:
@@ -41,19 +51,27 @@ class Decoder:
         self._position = 0
         self._others: list[Value] = []
 
-    def whole(self, appendable: bool = False) -> Value:
-        """The one object that fills the data. An `appendable` list may hold more items than it counts."""
-        value = self._object(0, appendable)
-        if self._left():
-            raise damaged(f"{self._left()} bytes follow the end of its value", self._where)
+    def whole(self) -> Value:
+        """The one object that fills the data."""
+        try:
+            value = self._object(0)
+        except _OutOfData:
+            raise damaged(CUT_SHORT, self._where) from None
+        check_nothing_left(self._left(), self._where)
         return value
+
+    def leading(self, code: int, most: int) -> tuple[Symbols | Cells, int]:
+        """Of data from inside a symbol or general list: the items that it holds whole, and their bytes."""
+        if code == q.GENERAL:
+            return self._cells(most, 0), self._position
+        return self._symbols(min(most, len(self._data) - int(np.count_nonzero(self._data)))), self._position
 
     def _left(self) -> int:
         return len(self._data) - self._position
 
     def _need(self, length: int) -> None:
         if length > self._left():
-            raise damaged("it ends in the middle of a value", self._where)
+            raise _OutOfData
 
     def _take(self, length: int) -> Numbers:
         self._need(length)
@@ -74,16 +92,19 @@ class Decoder:
             step = min(2 * step, _SCAN_BYTES)
         return self._take(end - self._position)
 
+    def _symbols(self, count: int) -> Symbols:
+        return Symbols.of_names(split_names(self._terminated(count)), self._encoding, self._where)
+
     def _vector(self, code: int, count: int) -> Vector | Symbols:
         if code == q.SYMBOL:
-            return Symbols.of_names(split_names(self._terminated(count)), self._encoding, self._where)
+            return self._symbols(count)
         return Vector(code, self._take(count * int(q.WIDTHS[code])).view(q.FIXED_WIDTH[code].dtype))
 
-    def _object(self, depth: int, appendable: bool = False) -> Value:
+    def _object(self, depth: int) -> Value:
         check_depth(depth, self._where)
         code = int(self._take(1).view(np.int8)[0])
         if abs(code) in q.FIXED_WIDTH or abs(code) in (q.SYMBOL, q.GENERAL):
-            return Atom(self._vector(-code, 1)) if code < 0 else self._list(code, depth, appendable)
+            return Atom(self._vector(-code, 1)) if code < 0 else self._list(code, depth)
         if code in q.ENUMERATIONS and self._find_domain:
             name = file_name(self._terminated(1)[:-1].tobytes(), self._where)
             self._take(1)
@@ -110,35 +131,38 @@ class Decoder:
             return Function(code, [self._object(depth + 1) for _ in range(count)])
         raise unsupported(f"a value of q type {code}", self._where)
 
-    def _list(self, code: int, depth: int, appendable: bool) -> Value:
+    def _list(self, code: int, depth: int) -> Value:
         self._take(1)
         count = self._count()
-        if code == q.GENERAL:
-            return self._cells(count, depth, appendable)
-        if appendable and code == q.SYMBOL:
-            count = max(count, self._left() - int(np.count_nonzero(self._data[self._position :])))
-        elif appendable:
-            count = max(count, self._left() // int(q.WIDTHS[code]))
-        return self._vector(code, count)
-
-    def _cells(self, count: int, depth: int, appendable: bool) -> Cells:
+        if code != q.GENERAL:
+            return self._vector(code, count)
         self._need(count * _SMALLEST_OBJECT)
-        # Room is doubled as cells are found, so that a damaged count allocates nothing.
-        most = self._left() if appendable else count
+        cells = self._cells(count, depth)
+        if len(cells) < count:
+            raise _OutOfData
+        return cells
+
+    def _cells(self, most: int, depth: int) -> Cells:
+        """As many as the data holds whole."""
+        # Room grows as cells are found, so that a damaged count allocates nothing.
         codes, starts, counts = np.empty(0, np.int8), np.empty(0, np.int64), np.empty(0, np.int64)
-        row = 0
-        while row < count or (appendable and self._left()):
+        row, most = 0, min(most, self._left())
+        while row < most and self._left():
             steps = 1
             if row == len(codes):
-                room = min(most, max(1024, 4 * row))
-                more = (0, room - row)
+                more = (0, min(most, max(1024, 4 * row)) - row)
                 codes, starts, counts = np.pad(codes, more), np.pad(starts, more), np.pad(counts, more)
-                steps = 4 * (room - row)
-            self._position, row = walk_cells(
+                steps = 4 * more[1]
+            position, row = walk_cells(
                 steps, self._data, self._position, row, q.WIDTHS, codes, starts, counts
             )
-            if row < len(codes) and (row < count or self._left()):
-                self._others.append(self._object(depth + 1))
+            self._position = position
+            if row < len(codes):
+                try:
+                    self._others.append(self._object(depth + 1))
+                except _OutOfData:
+                    self._position = position
+                    break
                 codes[row], starts[row] = OTHER, len(self._others) - 1
                 row += 1
         return Cells(
@@ -147,15 +171,15 @@ class Decoder:
 
 
 @dataclass(frozen=True)
-class FlatTable:
-    """A table held whole, with its key columns first."""
+class HeldTable:
+    """A table in a message, with its key columns first."""
 
     columns: dict[str, Vector | Symbols | Cells]
     keys: tuple[str, ...]
     rows: int
 
 
-def flat_table(value: Value, where: str, encoding: str | None) -> FlatTable | None:
+def held_table(value: Value, where: str, encoding: str | None) -> HeldTable | None:
     """None where the value is not a table."""
     if isinstance(value, Table):
         keys, rest = Table([], []), value
@@ -173,7 +197,7 @@ def flat_table(value: Value, where: str, encoding: str | None) -> FlatTable | No
             raise unsupported(f"column {name!r}, which is not a list", where)
         columns[name] = column
     rows = common_length(names, [len(column) for column in columns.values()], where)
-    return FlatTable(columns, tuple(names[: len(keys.names)]), rows)
+    return HeldTable(columns, tuple(names[: len(keys.names)]), rows)
 
 
 def common_length(names: list[str], lengths: list[int], where: str) -> int:

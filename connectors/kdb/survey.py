@@ -7,7 +7,7 @@ from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.parts import Part
 from ddbmigrate.connectors.kdb.qtypes import Shape
 from ddbmigrate.connectors.kdb.schema import source_column
-from ddbmigrate.connectors.kdb.symbols import Domain, Domains
+from ddbmigrate.connectors.kdb.symbols import Domains, Vocabulary
 from ddbmigrate.connectors.source import SourceColumn
 
 _BEST_ATTRIBUTE_FIRST = "pgus"
@@ -24,7 +24,8 @@ class _Seen:
     shape_when_empty: Shape | None = None
     present_in: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
-    domains: dict[str | Domain, str] = field(default_factory=dict)  # with a part that uses each
+    domains: dict[str, str] = field(default_factory=dict)  # with a part that uses each
+    own_symbols: Vocabulary = field(default_factory=Vocabulary)
     link: str = ""
 
 
@@ -55,8 +56,10 @@ class Survey:
             seen.present_in.add(path)
             if shape:
                 seen.shapes.setdefault(shape, []).append(partition)
-            if column.domain is not None:
+            if column.domain:
                 seen.domains[column.domain] = f"{path}/{name}"
+            if column.own_symbols:
+                seen.own_symbols += column.own_symbols
 
     def names(self) -> list[str]:
         """In the newest part's order, as in q; columns that it lacks come last."""
@@ -72,16 +75,13 @@ class Survey:
             shapes |= set() if all(shape.nested for shape in shapes) else {q.STRING}
         if name in as_mixed:
             shapes.add(q.MIXED)
-        used = {
-            domains.get(key, where) if isinstance(key, str) else key for key, where in seen.domains.items()
-        }
+        enumerated = (domains.get(domain, where).vocabulary for domain, where in seen.domains.items())
         gaps = len(seen.present_in) < len(self._filled) or domains.encoding is not None
-        return source_column(name, shapes, gaps, used)
+        return source_column(name, shapes, gaps, sum(enumerated, seen.own_symbols))
 
     def domain_files(self) -> dict[str, str]:
         """Their names, each with a column that uses it."""
-        used = (item for seen in self._seen.values() for item in seen.domains.items())
-        return {domain: where for domain, where in used if isinstance(domain, str)}
+        return {domain: where for seen in self._seen.values() for domain, where in seen.domains.items()}
 
     def indexed(self) -> list[str]:
         names = self.names()

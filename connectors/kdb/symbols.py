@@ -4,6 +4,7 @@ import os
 import threading
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -50,6 +51,17 @@ def file_name(name: bytes, where: str) -> str:
     return os.fsdecode(name)
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a plan needs to know of a column's symbols."""
+
+    most: int = 0  # an upper bound on the distinct ones
+    is_text: bool = True  # every one fits a SYMBOL
+
+    def __add__(self, other: "Vocabulary") -> "Vocabulary":
+        return Vocabulary(self.most + other.most, self.is_text and other.is_text)
+
+
 class Domain:
     """The symbols that indices point at, examined once."""
 
@@ -83,6 +95,10 @@ class Domain:
             return self.decoded[0].cast(pa.string())
         except pa.ArrowInvalid:
             return None
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(len(self), self.text is not None)
 
     def mark(self, count: int | None = None) -> str:
         """Stands for the first `count` symbols, or for all."""

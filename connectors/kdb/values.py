@@ -1,7 +1,7 @@
 """q values as they were decoded: views of the bytes read, with q's nulls and epochs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import Union
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.faults import check_size, damaged
 from ddbmigrate.connectors.kdb.qtypes import Shape
+from ddbmigrate.connectors.kdb.storage import scratch
 from ddbmigrate.connectors.kdb.symbols import Domain
 from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy
 
@@ -90,28 +91,25 @@ class Cells:
     counts: Positions
     decode_other: Callable[[int], "Value"]
     where: str
+    stride: int = 0  # between starts, where all cells have one type and length, as in an order book
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def cut(self, start: int, stop: int) -> "Cells":
         rows = slice(start, stop)
-        return Cells(
-            self.data, self.codes[rows], self.starts[rows], self.counts[rows], self.decode_other, self.where
-        )
+        return replace(self, codes=self.codes[rows], starts=self.starts[rows], counts=self.counts[rows])
 
     def empty(self) -> Mask:
         return (self.counts == 0) & (self.codes != OTHER)
 
+    def kinds(self) -> set[tuple[int, bool]]:
+        """Each code that occurs, with whether its cell is empty."""
+        empty = self.empty()
+        return {(code, each) for each in (False, True) for code in distinct_codes(self.codes[empty == each])}
+
     def shape(self) -> Shape | None:
-        """None where no cell tells. Among lists, an atom counts as a list of one."""
-        telling = self.codes[~self.empty()]
-        codes = distinct_codes(telling if len(telling) else self.codes[self.codes != q.GENERAL])
-        if not codes:
-            return None
-        if max(codes) < 0 and codes != [-q.CHAR]:
-            return q.MIXED
-        return q.unify([q.list_of(abs(code)) for code in codes])
+        return shape_of_cells(self.kinds())
 
     def cell(self, row: int) -> "Value":
         code, start = int(self.codes[row]), int(self.starts[row])
@@ -125,8 +123,10 @@ class Cells:
 
     def gather(self, code: int, chosen: Mask, limit: int) -> Ragged:
         """The chosen cells, all of this type, end to end. The other rows are left empty."""
-        width = int(q.WIDTHS[code])
-        counts = self.counts if chosen.all() else np.where(chosen, self.counts, 0)
+        width, is_all = int(q.WIDTHS[code]), chosen.all()
+        if self.stride and is_all:
+            return self._gather_even(code, limit)
+        counts = self.counts if is_all else np.where(chosen, self.counts, 0)
         offsets = np.zeros(len(self) + 1, np.int64)
         np.cumsum(counts, out=offsets[1:])
         check_size(int(offsets[-1]) * width, limit)
@@ -146,6 +146,25 @@ class Cells:
         taken = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers).take(from_numpy(order))
         stored = np.frombuffer(taken.buffers()[2] or b"", np.uint8, int(offsets[-1]) * width)
         return Ragged(offsets, Vector(code, elements(stored, code)))
+
+    def _gather_even(self, code: int, limit: int) -> Ragged:
+        count = int(self.counts[0])
+        cell = np.dtype((np.void, count * int(q.WIDTHS[code])))
+        check_size(len(self) * cell.itemsize, limit)
+        stored = scratch(len(self), cell)
+        np.copyto(stored, np.ndarray(len(self), cell, self.data, int(self.starts[0]), (self.stride,)))
+        offsets = np.arange(0, (len(self) + 1) * count, count)
+        return Ragged(offsets, Vector(code, elements(stored.view(np.uint8), code)))
+
+
+def shape_of_cells(kinds: Collection[tuple[int, bool]]) -> Shape | None:
+    """From `Cells.kinds`. None where no cell tells. Among lists, an atom counts as a list of one."""
+    codes = {code for code, is_empty in kinds if not is_empty} or {code for code, _ in kinds} - {q.GENERAL}
+    if not codes:
+        return None
+    if max(codes) < 0 and codes != {-q.CHAR}:
+        return q.MIXED
+    return q.unify([q.list_of(abs(code)) for code in codes])
 
 
 def distinct_codes(codes: Numbers) -> list[int]:

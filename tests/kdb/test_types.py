@@ -247,3 +247,26 @@ def test_rows_that_share_a_large_cell_do_not_swell_a_batch(tmp_path):
 def test_a_long_flat_string_column(tmp_path):
     cells = [b"%d" % n for n in range(150_000)]
     assert read(written(tmp_path, "flat", v=cells))["v"] == cells
+
+
+@pytest.mark.parametrize("depth", [1, 5, 13])  # 13 floats make a long cell, which is padded
+@pytest.mark.parametrize("batch_bytes", [300, 1 << 20])
+def test_lists_of_one_length(tmp_path, depth, batch_bytes):
+    levels = [[row + level / 16 for level in range(depth)] for row in range(50)]
+    Writer().splayed(tmp_path / "t", {"v": [Vector("float", each) for each in levels]})
+    assert read(tmp_path, batch_bytes=batch_bytes)["v"] == levels
+
+
+@pytest.mark.parametrize("depth", [2, 13])
+def test_a_cell_of_the_same_size_and_another_type_is_not_taken_for_its_neighbours(tmp_path, depth):
+    cells = [Vector("float", [0.5] * depth) for _ in range(200)]
+    cells[150] = Vector("long", [3] * depth)
+    Writer().splayed(tmp_path / "t", {"v": cells})
+    assert read(tmp_path)["v"] == [[0.5] * depth] * 150 + [[3.0] * depth] + [[0.5] * depth] * 49
+
+
+def test_a_shorter_cell_within_the_same_padding_keeps_its_length(tmp_path):
+    texts = [b"%03d" % n * 37 for n in range(9)]
+    texts[4] = texts[4][:-3]
+    Writer().splayed(tmp_path / "t", {"v": texts})
+    assert read(tmp_path)["v"] == texts

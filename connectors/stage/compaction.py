@@ -1,5 +1,6 @@
 """Joining a partition's small files, so that each row is rewritten only a few times as it grows."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -49,7 +50,7 @@ def _newest_small(manifest: Manifest, design: TableDesign, files: list[LiveFile]
 
 def _is_small(manifest: Manifest, design: TableDesign, file: LiveFile) -> bool:
     with suppress(FileNotFoundError):  # a lost file stays in the manifest, for `verify` to report
-        return manifest.path_of(design, file).stat().st_size < _LARGE_FILE_BYTES
+        return os.path.getsize(manifest.path_of(design, file)) < _LARGE_FILE_BYTES
     return False
 
 

@@ -26,24 +26,24 @@ def live_files(manifest: Manifest, name: str, scope: Scope) -> tuple[TableDesign
         design, files = table.design, table.files(scope)
     seen -= {manifest.path_of(design, file) for file in files}
     if not files:
-        seen.discard(manifest.root / design.name / layout.EMPTY_FILE)
-    for stray in sorted(filter(Path.exists, seen)):
+        seen.discard(str(manifest.root / design.name / layout.EMPTY_FILE))
+    for stray in sorted(filter(os.path.exists, seen)):
         raise TargetError(
             f"ddbmigrate did not write this file, but other tools would read it as part of {design.name}",
-            str(stray),
+            stray,
             "Move it out of the table's folder.",
         )
     return design, files
 
 
-def _visible_files(home: Path, design: TableDesign, scope: Scope) -> set[Path]:
+def _visible_files(home: Path, design: TableDesign, scope: Scope) -> set[str]:
     folders = [home]
     if scope.key is not None:
         name = layout.folder_name(design.levels[scope.level], scope.key)
         parents = home.glob("/".join("*" * scope.level)) if scope.level else [home]
         folders = [parent / name for parent in parents]
     return {
-        Path(parent, name)
+        os.path.join(parent, name)
         for folder in folders
         for parent, _, names in os.walk(folder)
         for name in names
@@ -52,7 +52,7 @@ def _visible_files(home: Path, design: TableDesign, scope: Scope) -> set[Path]:
 
 
 @contextmanager
-def _may_be_missing(manifest: Manifest, path: Path) -> Iterator[None]:
+def _may_be_missing(manifest: Manifest, path: str) -> Iterator[None]:
     """In a target a lost file is lost rows, which `verify` reports and repairs. A source must be whole."""
     with disk_errors(path):
         try:
@@ -60,7 +60,7 @@ def _may_be_missing(manifest: Manifest, path: Path) -> Iterator[None]:
         except FileNotFoundError:
             if manifest.read_only:
                 remedy = "Restore it from a copy, or run verify with --repair where the stage was loaded."
-                raise TargetError("this file of the stage is missing", str(path), remedy) from None
+                raise TargetError("this file of the stage is missing", path, remedy) from None
 
 
 def count_file(manifest: Manifest, design: TableDesign, file: LiveFile) -> int:

@@ -15,7 +15,7 @@ _REMEDIES = {
 
 
 @contextmanager
-def disk_errors(place: Path) -> Iterator[None]:
+def disk_errors(place: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

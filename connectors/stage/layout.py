@@ -1,6 +1,7 @@
 """Where everything lies in a stage's folder."""
 
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,8 +31,9 @@ def folder_name(level: Level, key: Key) -> str:
     return f"{hint}~{hashlib.blake2b(str(key).encode(), digest_size=8).hexdigest()}"
 
 
-def partition_folder(table_folder: Path, levels: Sequence[Level], keys: Sequence[Key]) -> Path:
-    return table_folder.joinpath(*map(folder_name, levels, keys))
+def partition_folder(levels: Sequence[Level], keys: Sequence[Key]) -> str:
+    """Within the table's folder."""
+    return os.sep.join(map(folder_name, levels, keys))
 
 
 def file_name(number: int) -> str:

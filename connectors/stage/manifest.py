@@ -19,7 +19,7 @@ from filelock import FileLock
 from ddbmigrate.connectors.stage import layout, parquet
 from ddbmigrate.connectors.stage.catalog import Catalog, Effect, Table
 from ddbmigrate.connectors.stage.disk import disk_errors, make_folder, prune, sync
-from ddbmigrate.connectors.stage.records import FORMAT, Done, Header, LiveFile, Record
+from ddbmigrate.connectors.stage.records import FORMAT, Done, Header, Keys, LiveFile, Record
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.errors import OutcomeUnknown, TargetError
 
@@ -40,6 +40,8 @@ class Manifest:
         self._replayed = 0  # bytes
         self._header = b""  # which tells this log from one that replaces it
         self._first_record_end = 0
+        self._last_seen: tuple[int, int] | None = None  # the log's inode and time of change
+        self._folders: dict[tuple[str, Keys], str] = {}  # of partitions, by their database
 
     @contextmanager
     def reading(self) -> Iterator[Catalog]:
@@ -73,9 +75,12 @@ class Manifest:
                 raise TargetError(f"there is no table {name!r}", str(self.root))
             return table
 
-    def path_of(self, design: TableDesign, file: LiveFile) -> Path:
-        folder = layout.partition_folder(self.root / design.name, design.levels, file.keys)
-        return folder / layout.file_name(file.number)
+    def path_of(self, design: TableDesign, file: LiveFile) -> str:
+        """Text, since a `Path` takes about as long to make as the file's rows take to count."""
+        place = design.database, file.keys
+        if (folder := self._folders.get(place)) is None:
+            folder = self._folders[place] = layout.partition_folder(design.levels, file.keys)
+        return os.path.join(self.root, design.name, folder, layout.file_name(file.number))
 
     def record(self, record: Record) -> None:
         """Make a change, while `writing`. After a `TargetError` nothing has changed."""
@@ -112,13 +117,17 @@ class Manifest:
 
     def _replay(self) -> None:
         try:
+            status = self._path.stat()
+            seen, self._last_seen = self._last_seen, (status.st_ino, status.st_ctime_ns)
+            if seen == self._last_seen and status.st_size == self._replayed:
+                return
             log: BinaryIO = self._path.open("rb")
         except FileNotFoundError:
             log = io.BytesIO()
         with log:
             header = log.readline()
             if header != self._header or log.seek(0, os.SEEK_END) < self._replayed:
-                self._catalog, self._replayed, self._header = Catalog(), 0, header
+                self._catalog, self._replayed, self._header, self._folders = Catalog(), 0, header, {}
             log.seek(self._replayed)
             for line in log:
                 if not line.endswith(b"\n"):
@@ -155,8 +164,8 @@ class Manifest:
         if effect.old_name and (self.root / effect.old_name).exists():
             os.replace(self.root / effect.old_name, home)
             sync(self.root)
-        added = [self.path_of(design, file) for file in effect.added]
-        removed = [self.path_of(design, file) for file in effect.removed]
+        added = [Path(self.path_of(design, file)) for file in effect.added]
+        removed = [Path(self.path_of(design, file)) for file in effect.removed]
         for position, path in enumerate(added):
             path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):

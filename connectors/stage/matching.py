@@ -1,7 +1,7 @@
 """Finding and deleting rows by their keys. Only the files that hold such rows are read whole."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,18 @@ from ddbmigrate.connectors.stage.records import LiveFile
 from ddbmigrate.connectors.target import AtLeast
 from ddbmigrate.mappings.buffers import Mask, from_numpy, null_mask, true_mask
 from ddbmigrate.mappings.design import Scope, TableDesign
+from ddbmigrate.mappings.errors import PassingFault
 from ddbmigrate.mappings.stored import to_stored
 
 Match: TypeAlias = pa.RecordBatch | AtLeast
+
+
+class _Holder(NamedTuple):
+    """A file that has matching rows."""
+
+    file: LiveFile
+    tested: pa.RecordBatch  # every row, in the columns that the match names
+    matches: Mask
 
 
 def _plain(values: pa.Array) -> pa.Array:
@@ -32,48 +41,88 @@ def _mask(design: TableDesign, rows: pa.RecordBatch, match: Match) -> Mask:
     return np.logical_and.reduce([true_mask(found) for found in among])
 
 
-def _within_bounds(design: TableDesign, files: list[LiveFile], keys: pa.RecordBatch) -> list[LiveFile]:
+def _within_bounds(design: TableDesign, files: list[LiveFile], match: Match) -> list[LiveFile]:
     for place, name in enumerate(design.merge_key):
-        if name in keys.schema.names:
-            ends = column_bounds(keys.column(name), design.type_of(name))
+        if isinstance(match, AtLeast):
+            if name == match.column:
+                files = [file for file in files if int(file.bounds[place][1]) >= match.stored]
+        elif name in match.schema.names:
+            ends = column_bounds(match.column(name), design.type_of(name))
             files = [file for file in files if overlap((ends,), (file.bounds[place],))]
     return files
 
 
-def _holders(manifest: Manifest, name: str, scope: Scope, match: Match) -> Iterator[tuple[LiveFile, Mask]]:
-    """The files that have matching rows, and which rows those are."""
-    design, files = contents.live_files(manifest, name, scope)
-    tested = [match.column] if isinstance(match, AtLeast) else match.schema.names
-    for file in files if isinstance(match, AtLeast) else _within_bounds(design, files, match):
-        batches = [rows for rows in contents.read_file(manifest, design, file, tested) if rows.num_rows]
-        if batches and (mask := _mask(design, pa.concat_batches(batches), match)).any():
-            yield file, mask
+def _in_groups(
+    manifest: Manifest, design: TableDesign, files: Iterable[LiveFile], columns: Sequence[str], rows: int
+) -> Iterator[dict[LiveFile, pa.RecordBatch]]:
+    """These columns of as many files at a time as have this many rows."""
+    group: dict[LiveFile, pa.RecordBatch] = {}
+    held = 0
+    for file in files:
+        if batches := list(contents.read_file(manifest, design, file, columns)):
+            group[file] = _joined(batches)
+            held += len(group[file])
+        if group and held >= rows:
+            yield group
+            group, held = {}, 0
+    if group:
+        yield group
 
 
-def _picked(batches: Iterator[pa.RecordBatch], mask: Mask) -> Iterator[pa.RecordBatch]:
-    for rows in batches:
-        own, mask = np.split(mask, [rows.num_rows])
-        if own.any():
-            yield rows.filter(from_numpy(own))
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def _holders(
+    manifest: Manifest, design: TableDesign, files: list[LiveFile], match: Match
+) -> Iterator[_Holder]:
+    # A test costs as much as there are keys, however few rows it is put to, so small files share one.
+    tested, cost = ([match.column], 0) if isinstance(match, AtLeast) else (match.schema.names, len(match))
+    for group in _in_groups(manifest, design, _within_bounds(design, files, match), tested, cost):
+        mask = _mask(design, _joined(list(group.values())), match)
+        for file, rows in group.items():
+            own, mask = mask[: len(rows)], mask[len(rows) :]
+            if own.any():
+                yield _Holder(file, rows, own)
+
+
+def _picked(
+    manifest: Manifest, design: TableDesign, holder: _Holder, chosen: Mask, columns: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    tested = holder.tested
+    unread = [name for name in columns if name not in tested.schema.names]
+    start = 0
+    for rows in contents.read_file(manifest, design, holder.file, unread) if unread else [tested]:
+        own = slice(start, start := start + len(rows))
+        if chosen[own].any():
+            for field in tested.schema if unread else ():
+                rows = rows.append_column(field, tested.column(field.name)[own])
+            yield rows.select(columns).filter(from_numpy(chosen[own]))
 
 
 def find(
     manifest: Manifest, name: str, scope: Scope, match: Match, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
-    design = manifest.table(name).design
-    for file, mask in _holders(manifest, name, scope, match):
-        yield from _picked(contents.read_file(manifest, design, file, columns), mask)
+    design, files = contents.live_files(manifest, name, scope)
+    for holder in _holders(manifest, design, files, match):
+        yield from _picked(manifest, design, holder, holder.matches, columns)
 
 
 def delete(manifest: Manifest, pending: PendingArea, name: str, scope: Scope, keys: pa.RecordBatch) -> None:
-    with manifest.writing():
-        design = manifest.table(name).design
-        with pending.draft(design) as draft:
-            for file, mask in _holders(manifest, name, scope, keys):
-                if not mask.all():
-                    batches = contents.read_file(manifest, design, file, design.names)
-                    draft.add(file.keys, _picked(batches, ~mask), file.bounds)
-                draft.removed.append(file.number)
-            change = draft.change()
-        if change.removed:
+    """Takes the lock only to commit, so that scopes are rewritten side by side."""
+    design, files = contents.live_files(manifest, name, scope)
+    with pending.draft(design) as draft:
+        for holder in _holders(manifest, design, files, keys):
+            if not holder.matches.all():
+                kept = _picked(manifest, design, holder, ~holder.matches, design.names)
+                draft.add(holder.file.keys, kept, holder.file.bounds)
+            draft.removed.append(holder.file.number)
+        change = draft.change()
+    if change.removed:
+        with manifest.writing():
+            if manifest.table(name).files(scope) != files:
+                pending.discard(change.batch)
+                raise PassingFault(
+                    "the table changed while rows were being deleted", str(manifest.root / name)
+                )
             manifest.record(change)

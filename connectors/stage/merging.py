@@ -10,7 +10,7 @@ from ddbmigrate.connectors.stage.contents import read_file
 from ddbmigrate.connectors.stage.manifest import Manifest
 from ddbmigrate.connectors.stage.pending import Draft
 from ddbmigrate.connectors.stage.records import Bounds, LiveFile
-from ddbmigrate.mappings.buffers import Mask, from_numpy
+from ddbmigrate.mappings.buffers import Mask, from_numpy, true_mask
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.digests import row_hashes
 from ddbmigrate.mappings.stored import to_stored
@@ -44,17 +44,20 @@ def overlap(one: Bounds, other: Bounds) -> bool:
 
 def _survivors(design: TableDesign, batches: Sequence[pa.RecordBatch]) -> Mask:
     """Which rows of the batches, oldest first, the engine keeps. NULL equals NULL."""
-    hashes = np.sort(np.concatenate([row_hashes(rows.select(design.merge_key).columns) for rows in batches]))
-    if (hashes[1:] != hashes[:-1]).all():  # the usual case, and far cheaper to prove than to group
+    key = list(design.merge_key)
+    hashes = np.concatenate([row_hashes(rows.select(key).columns) for rows in batches])
+    ranked = np.sort(hashes)
+    repeated = ranked[1:][ranked[1:] == ranked[:-1]]
+    if not len(repeated):
         return np.ones(len(hashes), bool)
-    keys = pa.Table.from_batches(
-        pa.record_batch(rows.select(design.merge_key).columns, names=design.merge_key) for rows in batches
-    )
+    # Only rows that share a hash can share a key, and grouping them is far cheaper than grouping all.
+    kept = ~true_mask(pc.is_in(from_numpy(hashes), from_numpy(repeated)))
+    rivals = from_numpy(np.flatnonzero(~kept))
+    keys = pa.Table.from_batches(pa.record_batch(rows.select(key).columns, names=key) for rows in batches)
     plain = [pa.field(f.name, pa.string()) if pa.types.is_dictionary(f.type) else f for f in keys.schema]
-    numbered = keys.cast(pa.schema(plain)).append_column("#", from_numpy(np.arange(len(keys))))
+    numbered = keys.take(rivals).cast(pa.schema(plain)).append_column("#", rivals)
     pick = "min" if design.keeps_first else "max"
-    winners = numbered.group_by(list(design.merge_key), use_threads=False).aggregate([("#", pick)])
-    kept = np.zeros(len(keys), bool)
+    winners = numbered.group_by(key, use_threads=False).aggregate([("#", pick)])
     kept[winners[f"#_{pick}"].to_numpy()] = True
     return kept
 
@@ -66,16 +69,10 @@ def _kept(rows: pa.RecordBatch, kept: Mask) -> pa.RecordBatch:
 def merge(
     manifest: Manifest, draft: Draft, files: Sequence[LiveFile], rows: pa.RecordBatch
 ) -> pa.RecordBatch:
-    """The new rows that survive. Files of the partition that lose rows are replaced in the draft.
-
-    Holds one old file at a time, and opens only those whose key bounds overlap the new rows'.
-    """
+    """The new rows that survive. Files that lose rows are replaced in the draft, one at a time."""
     design = draft.design
     rows = _kept(rows, _survivors(design, [rows]))
-    bounds = key_bounds(design, rows)
     for file in files:
-        if not overlap(bounds, file.bounds):
-            continue
         kept = _survivors(design, [*read_file(manifest, design, file, design.merge_key), rows])
         old, new = np.split(kept, [len(kept) - len(rows)])
         rows = _kept(rows, new)

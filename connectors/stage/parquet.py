@@ -74,15 +74,15 @@ def write(path: Path, design: TableDesign, batches: Iterable[pa.RecordBatch]) ->
     return written
 
 
-def damaged(path: Path, sign: str) -> TargetError:
+def damaged(path: str, sign: str) -> TargetError:
     remedy = "Restore it from a copy, or delete it and run verify with --repair."
-    return TargetError(f"this file is damaged ({sign})", str(path), remedy)
+    return TargetError(f"this file is damaged ({sign})", path, remedy)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _opened(path: str) -> Iterator[pq.ParquetFile]:
     try:
-        with pa.OSFile(str(path)) as source:
+        with pa.OSFile(path) as source:
             yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
     except (OSError, pa.ArrowException, KeyError, ValueError) as error:
         if getattr(error, "errno", None):
@@ -90,16 +90,15 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         raise damaged(path, str(error).strip()) from error
 
 
-def count(path: Path) -> int:
+def count(path: str) -> int:
     with _opened(path) as file:
         return file.metadata.num_rows
 
 
-def read(path: Path, design: TableDesign, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    whole = design.arrow_schema
-    schema = pa.schema(whole.field(name) for name in columns)
+def read(path: str, design: TableDesign, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    schema = pa.schema(map(design.arrow_schema.field, columns))
     with _opened(path) as file:
         for group in range(file.num_row_groups):
             rows = file.read_row_group(group, columns, use_threads=False).select(columns)
             # Parquet has no unit of seconds, and UUID comes back as an extension type.
-            yield from rows.cast(schema).to_batches()
+            yield from (rows if rows.schema == schema else rows.cast(schema)).to_batches()

@@ -12,7 +12,7 @@ from ddbmigrate.connectors.stage import contents, layout
 from ddbmigrate.connectors.stage.catalog import Table
 from ddbmigrate.connectors.stage.disk import disk_errors
 from ddbmigrate.connectors.stage.manifest import Manifest
-from ddbmigrate.connectors.stage.merging import key_bounds, merge
+from ddbmigrate.connectors.stage.merging import key_bounds, merge, overlap
 from ddbmigrate.connectors.stage.parquet import without_spare_symbols
 from ddbmigrate.connectors.stage.pending import Draft, PendingArea
 from ddbmigrate.connectors.stage.records import Change, Keys, LiveFile
@@ -67,10 +67,11 @@ class StageWriter:
             files = list(partition.files.values()) if may_overflow or design.merge_key else []
         if may_overflow:
             symbols = self._count_symbols(design, keys, files, rows) - symbols_before
+        bounds = key_bounds(design, rows)
         if design.merge_key:
-            rows = merge(self._manifest, draft, files, rows)
+            rows = merge(self._manifest, draft, [f for f in files if overlap(bounds, f.bounds)], rows)
         if len(rows):
-            draft.add(keys, [rows], key_bounds(design, rows), symbols)
+            draft.add(keys, [rows], bounds, symbols)
         return version
 
     def _count_symbols(
@@ -83,7 +84,7 @@ class StageWriter:
         if found > MAX_SYMBOLS_PER_PARTITION:
             raise TargetError(
                 f"a partition holds at most {MAX_SYMBOLS_PER_PARTITION:,} distinct symbols",
-                str(layout.partition_folder(self._manifest.root / design.name, design.levels, keys)),
+                str(self._manifest.root / design.name / layout.partition_folder(design.levels, keys)),
                 f"In the plan, make {' or '.join(names)} STRING, or choose smaller partitions.",
             )
         return found

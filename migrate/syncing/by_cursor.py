@@ -5,7 +5,10 @@ If the server's differs, a row has committed late or gone, and totals by range s
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -15,14 +18,16 @@ import pyarrow as pa
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.connectors.sql import cursor as sql
 from ddbmigrate.connectors.sql.cursor import MICROSECONDS, Cursor, Span, Total, numbers_of
-from ddbmigrate.connectors.sql.ranges import rows_where
+from ddbmigrate.connectors.sql.ranges import SMALL_TABLE_ROWS, rows_where
 from ddbmigrate.connectors.target import AtLeast
-from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, null_mask
+from ddbmigrate.mappings.buffers import Mask, Numbers, null_mask
 from ddbmigrate.mappings.design import WHOLE_TABLE
+from ddbmigrate.mappings.errors import PassingFault
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.pipeline.run import Run
 from ddbmigrate.pipeline.table_plan import ColumnPlan
 from ddbmigrate.settings import ColumnSettings
-from ddbmigrate.syncing.changed_rows import MOST_CHANGED_ROWS, ChangedRows
+from ddbmigrate.syncing.changed_rows import MOST_CHANGED_ROWS, ChangedRows, only
 from ddbmigrate.syncing.follower import Follower, NeedsComparing, Progress
 from ddbmigrate.syncing.patching import apply_changes
 
@@ -100,20 +105,23 @@ class ByCursor:
             raise NeedsComparing(f"it was not followed by {self._name} before")
         table, cursor, old = self._table, self._cursor, msgspec.convert(progress, _Progress)
         retrying, with_invalid = table.session.run.retrying, self._has_invalid_dates()
-        mark = retrying(self._mark)
-        since = old.since if mark == old.mark else time.time()
-        floor = old.floor if mark is None else max(old.floor, self._next_floor(mark, since))
         spans: list[Span] = [(old.floor, None)]
-        changes, arrived = self._read(spans, floor, with_invalid)
-        moved_up = self._census(changes.all_batches(changes.old), old.floor)
-        kept = np.subtract(old.total, _sum(moved_up.values()))
-        if tuple(kept) != retrying(cursor.total, old.floor, with_invalid):
+        ask_total = partial(cursor.total, old.floor, with_invalid)
+        with _meanwhile(table.session.run, ask_total, old.total[0]) as total_at_server:
+            mark = retrying(self._mark)
+            since = old.since if mark == old.mark else time.time()
+            floor = old.floor if mark is None else max(old.floor, self._next_floor(mark, since))
+            changes, arrived = self._read(spans, floor, with_invalid)
+            moved_up = self._census([changes.old], old.floor)
+            kept = _sum([old.total, np.negative(_sum(moved_up.values()))])
+            is_as_expected = kept == total_at_server()
+        if not is_as_expected:
             differing, kept, has_invalid = retrying(self._differing_spans, changes, old.floor, with_invalid)
             if differing or has_invalid:
                 spans = [*differing, *spans]
                 # In one statement with the newest rows, so that a row that has just moved up is not missed.
                 changes, arrived = self._read(spans, floor, with_invalid or has_invalid)
-        new = _Progress(self._name, mark, since, floor, tuple(np.add(kept, arrived).tolist()))
+        new = _Progress(self._name, mark, since, floor, _sum([kept, arrived]))
         apply_changes(
             changes,
             msgspec.to_builtins(new),
@@ -146,7 +154,7 @@ class ByCursor:
         table, condition = self._table, self._cursor.condition(spans, with_invalid)
         if table.session.run.retrying(self._cursor.count, condition) > MOST_CHANGED_ROWS:
             raise NeedsComparing(f"more than {MOST_CHANGED_ROWS:,} rows may have changed")
-        changes, totals = ChangedRows(table), []
+        changes, totals = ChangedRows(table, self._summed_in_target), []
         names = [name for name in (self._name, self._summed) if name in table.source.fetched_columns]
 
         def look(batch: Batch) -> None:
@@ -154,18 +162,17 @@ class ByCursor:
 
         changes.read_source([rows_where("changed rows", condition)], look)
         # Among the rows of others, only a key says which are ours.
-        changes.read_target(tuple if table.holds_rows_of_others() else lambda: self._target_rows(spans))
+        changes.read_target(None if table.holds_rows_of_others() else partial(self._target_rows, spans))
         return changes, _sum(totals)
 
-    def _target_rows(self, spans: Sequence[Span]) -> Iterator[pa.RecordBatch]:
-        target, design, column = self._table.session.target, self._table.load.existing, self._column
-        assert design is not None
+    def _target_rows(self, spans: Sequence[Span], names: list[str]) -> Iterator[pa.RecordBatch]:
+        target, design, column = self._table.session.target, self._table.design, self._column
         low = spans[0][0] * 1000 // _NANOSECONDS[column.type.name] if self._cursor.is_time else spans[0][0]
-        for rows in target.find(design, WHOLE_TABLE, AtLeast(column.name, low), design.names):
-            yield rows.filter(from_numpy(_within(rows.column(column.name), spans)))
+        for rows in target.find(design, WHOLE_TABLE, AtLeast(column.name, low), names):
+            yield only(rows, _within(rows.column(column.name), spans))
         if self._cursor.column.described.nullable or self._has_invalid_dates():
             null = pa.record_batch({column.name: pa.nulls(1, column.type.arrow)})
-            yield from target.find(design, WHOLE_TABLE, null, design.names)
+            yield from target.find(design, WHOLE_TABLE, null, names)
 
     def _census(
         self, batches: Iterable[pa.RecordBatch], below: int, width: int = 2**62
@@ -186,14 +193,13 @@ class ByCursor:
         self, changes: ChangedRows, floor: int, with_invalid: bool
     ) -> tuple[list[Span], Total, bool]:
         """Below the floor: where the target differs, the total of the rest, and whether a date is invalid."""
-        design, lowest = self._table.load.existing, self._cursor.end("MIN", floor)
-        assert design is not None
+        design, lowest = self._table.design, self._cursor.end("MIN", floor)
         width = max((floor - (lowest or 0)) // _BUCKETS, 1)
         theirs = self._cursor.census(floor, width, with_invalid)
         has_invalid = theirs.pop(None, None) is not None
         columns = list(dict.fromkeys(self._summed_in_target))
         ours = self._census(self._table.session.target.read(design, WHOLE_TABLE, columns), floor, width)
-        for bucket, total in self._census(changes.all_batches(changes.old), floor, width).items():
+        for bucket, total in self._census([changes.old], floor, width).items():
             ours[bucket] -= total
         source = {bucket: total for bucket, total in theirs.items() if bucket is not None}
         buckets = sorted(b for b in {*ours, *source} if tuple(ours.get(b, _NONE)) != source.get(b, _NONE))
@@ -201,6 +207,24 @@ class ByCursor:
         is_read = _within(pa.array([min(bucket, floor - 1) for bucket in source], pa.int64()), spans)
         rest = (total for total, read in zip(source.values(), is_read, strict=True) if not read)
         return spans, _sum(rest), has_invalid
+
+
+@contextmanager
+def _meanwhile(run: Run, ask: Callable[[], Total], rows: int) -> Iterator[Callable[[], Total]]:
+    """Ask about many rows on a second connection while the block runs. Yields the way to the answer."""
+    pool = ThreadPoolExecutor(1)
+    asked = pool.submit(ask) if run.jobs > 1 and rows > SMALL_TABLE_ROWS else None
+
+    def answer() -> Total:
+        if asked:
+            with suppress(PassingFault):
+                return asked.result()
+        return run.retrying(ask)
+
+    try:
+        yield answer
+    finally:
+        pool.shutdown(wait=False)  # closing the source ends a query that nobody waits for
 
 
 def _is_integer(column: ColumnPlan) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ddbmigrate.connectors.sql.relation import Relation
 from ddbmigrate.connectors.sql.source import SqlSource
+from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.refusals import can_be_primary_key
 from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.pipeline.table_plan import ColumnPlan
@@ -65,6 +66,12 @@ class Follower:
     @property
     def relation(self) -> Relation:
         return self.sql.relation(self.source.table.name)
+
+    @property
+    def design(self) -> TableDesign:
+        """Of the target's table, as it is now."""
+        assert self.load.existing is not None
+        return self.load.existing
 
     @property
     def progress(self) -> Progress | None:

@@ -1,39 +1,30 @@
 """Entering changed rows in the journal as deletions and shares, which any later run can finish."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 from msgspec.structs import replace
 
 from ddbmigrate.connectors.source import Batch
+from ddbmigrate.connectors.stage.target import Stage
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.conversion import Rejects, Tally
 from ddbmigrate.pipeline.inputs import take_batch
-from ddbmigrate.pipeline.multisets import count_rows, without
-from ddbmigrate.pipeline.spill import Piece, SpillFile
+from ddbmigrate.pipeline.spill import by_scope
 from ddbmigrate.pipeline.table_plan import scope_at
-from ddbmigrate.syncing.changed_rows import ChangedRows, typed_keys
+from ddbmigrate.syncing.changed_rows import ChangedRows, among, typed_keys
 from ddbmigrate.syncing.follower import Follower, NeedsComparing, Progress
-from ddbmigrate.syncing.outcome import check_removable, rejected_rows, tell
-from ddbmigrate.verifying.checks import compared_columns
+from ddbmigrate.syncing.outcome import rejected_rows, tell
+from ddbmigrate.syncing.scope_patch import ScopePatch, patch_scope
 from ddbmigrate.writing.assignment import save_plan
 from ddbmigrate.writing.coordinator import check_reject_limit
 from ddbmigrate.writing.delivery import deliver
 from ddbmigrate.writing.records import Deletion, ScopeRecord
-
-
-@dataclass(frozen=True)
-class _ScopePatch:
-    arriving: Sequence[Piece]
-    keys: pa.RecordBatch | None  # to delete by
-    deleted: int
-    put_back: Sequence[Piece]  # rows that are to stay, and that the deletion takes with it
 
 
 def apply_changes(
@@ -49,9 +40,10 @@ def apply_changes(
     """
     table = changes.table
     session, load = table.session, table.load
-    keys = list({*changes.new.pieces, *changes.old.pieces})
-    found = session.run.map_retrying(lambda key: _patch_scope(changes, key, cursor), keys)
-    patches = {key: p for key, p in zip(keys, found, strict=True) if p.arriving or p.keys is not None}
+    by = [column.name for column in table.identity()] or [cursor]
+    old = dict.fromkeys(changes.new.pieces, changes.old[:0]) | dict(by_scope(load.plan.design, changes.old))
+    found = session.run.map_retrying(lambda key: patch_scope(changes, key, old[key], by), old)
+    patches = {key: p for key, p in zip(old, found, strict=True) if p.arriving or p.keys is not None}
     staying, withdrawn = _sort_rejects(changes, in_ranges)
     before, after = rejected_rows(withdrawn), rejected_rows(changes.new.tally.rejects)
     check_reject_limit(load.ledger, after.total() - before.total(), load.work.settings.max_rejects)
@@ -61,56 +53,38 @@ def apply_changes(
             table.record(progress)
         deliver(session, [load])
         _fold_shares(table)
+        if isinstance(session.target, Stage):  # each pass adds a file, which every later one opens
+            for key in patches:
+                session.target.compact(table.design, scope_at(table.design, key))
     table.record(progress, shown)
     tell(
         table,
-        written=sum(piece.rows for patch in patches.values() for piece in patch.arriving),
-        removed=_removed(changes) if patches else 0,
+        written=_arriving_rows(patches.values()),
+        removed=_removed_rows(changes, patches.values()),
         rejected=(after - before).total(),
         findings=changes.new.tally.findings,
     )
 
 
-def _removed(changes: ChangedRows) -> int:
+def _arriving_rows(patches: Iterable[ScopePatch]) -> int:
+    return sum(piece.rows for patch in patches for piece in patch.arriving)
+
+
+def _removed_rows(changes: ChangedRows, patches: Iterable[ScopePatch]) -> int:
     """Old rows of which no new form arrives."""
-    columns = [column.name for column in changes.table.identity()] or compared_columns(changes.table.load)
-    return count_rows(without(changes.all_batches(changes.old), changes.all_batches(changes.new), columns))
-
-
-def _patch_scope(changes: ChangedRows, key: Key | None, cursor: str) -> _ScopePatch:
-    table = changes.table
-    design, columns = table.load.plan.design, compared_columns(table.load)
-
-    def arriving() -> Iterator[pa.RecordBatch]:
-        return without(changes.batches(changes.new, key), changes.batches(changes.old, key), columns)
-
-    def leaving() -> Iterator[pa.RecordBatch]:
-        rows = without(changes.batches(changes.old, key), changes.batches(changes.new, key), columns)
-        if design.merge_key and not design.keeps_first:  # the engine replaces a row whose key comes again
-            rows = without(rows, arriving(), [*{*design.merge_key, *design.partition_columns}])
-        return rows
-
-    by = [column.name for column in table.identity()] or [cursor]
-    doomed = [rows.select(by) for rows in leaving() if rows.num_rows]
-    with SpillFile(table.load.ledger.folder if not table.dry_run else table.session.scratch, True) as file:
-
-        def saved(batches: Iterable[pa.RecordBatch]) -> list[Piece]:
-            return file.write(design, ((rows, Tally()) for rows in batches if len(rows))).pieces.get(key, [])
-
-        if not doomed:
-            return _ScopePatch(saved(arriving()), None, 0, ())
-        check_removable(table)
-        keys = pa.concat_batches(doomed)
-        matching = table.session.target.find(design, scope_at(design, key), keys, design.names)
-        put_back = saved(without(matching, leaving(), design.names))
-        return _ScopePatch(saved(arriving()), keys, len(keys) + sum(p.rows for p in put_back), put_back)
+    leaving = changes.outlines(patch.leaving for patch in patches)
+    identity = [column.name for column in changes.table.identity()]
+    if not (identity and len(leaving)):
+        return len(leaving)
+    new = changes.outlines(changes.batches(chain.from_iterable(changes.new.pieces.values())))
+    return int(np.sum(~among(new.select(identity))(leaving)))
 
 
 def _sort_rejects(
     changes: ChangedRows, in_ranges: Callable[[Batch], Mask] | None
 ) -> tuple[list[Rejects], list[Rejects]]:
     """Of the rows set aside, those that stay so, and those just read again, which no replay may revive."""
-    table, has_key = changes.table, changes.has_key()
+    table = changes.table
     sides: tuple[list[Rejects], list[Rejects]] = [], []
     for part, rejects in table.load.ledger.rejects():
         if part not in table.load.known:
@@ -119,7 +93,7 @@ def _sort_rejects(
         is_read = in_ranges(batch) if in_ranges else np.zeros(len(rejects.rows), np.bool_)
         if changes.keys is not None:
             with suppress(NeedsComparing):  # keys that do not fit are not among those read
-                is_read = is_read | has_key(typed_keys(table, batch))
+                is_read = is_read | changes.has_key(typed_keys(table, batch))
         for side, chosen in zip(sides, map(np.flatnonzero, (~is_read, is_read)), strict=True):
             if len(chosen):
                 rows = [rejects.rows[n] for n in chosen]
@@ -128,17 +102,16 @@ def _sort_rejects(
     return sides
 
 
-def _enter(table: Follower, patches: dict[Key | None, _ScopePatch], rejects: list[Rejects]) -> None:
+def _enter(table: Follower, patches: dict[Key | None, ScopePatch], rejects: list[Rejects]) -> None:
     """Changes count towards the table's last part, so that a load finds nothing left to do."""
     load, ledger = table.load, table.load.ledger
     save_plan(table.session, load)
     for part in load.known:
         ledger.withdraw_rejects(part)
     last = max(load.known)
-    arrivals = {key: patch.arriving for key, patch in patches.items() if patch.arriving}
-    rows = sum(piece.rows for pieces in arrivals.values() for piece in pieces)
-    ledger.count(last, Tally(rows + sum(len(group.rows) for group in rejects), 0, rejects))
-    ledger.share_out(last, arrivals)
+    rows = _arriving_rows(patches.values()) + sum(len(group.rows) for group in rejects)
+    ledger.count(last, Tally(rows, 0, rejects))
+    ledger.share_out(last, {key: patch.arriving for key, patch in patches.items() if patch.arriving})
     for key, patch in patches.items():
         if patch.keys is not None:
             record = ledger.scope(key) or ScopeRecord(0, 0)

@@ -1,7 +1,9 @@
 """Following a table by its cursor column, or by comparing every row."""
 
+import random
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from examples.kdb_writer import Vector
 from tests.kdb.q_peer import Peer
 from tests.sql.databases import SERVERS, opened
 from tests.sql.following import assert_at_rest, assert_same, create_orders, synced
+from tests.stage.looking import data_files
 
 
 @pytest.fixture
@@ -284,3 +287,47 @@ def test_an_emptied_real_time_table_keeps_its_history_unless_mirrored(on_stage):
         assert on_stage.values("t", "n") == [3]
     finally:
         peer.stop()
+
+
+@pytest.mark.parametrize("engine", ["OLAP", "PKEY"])
+@pytest.mark.parametrize("key", ["a, b", "id", None])
+def test_random_changes_whatever_the_key(new_database, destination, key, engine):
+    """Few values, so that a deletion by key or by cursor also meets rows that are to stay."""
+    if engine == "PKEY" and not key:
+        engine = "TSDB"
+    database, chance = new_database("mysql"), random.Random(5)
+    database.run(
+        f"""CREATE TABLE t (id int, a int, b int, day date NOT NULL, qty int, turn int NOT NULL
+        {f", PRIMARY KEY ({key})" if key else ""});
+        INSERT INTO t SELECT seq, seq DIV 6, seq % 6, '2024-01-01', 0, 0 FROM seq_0_to_35"""
+    )
+    synced(database.address, destination, cursor="turn", partition_by="day", engine=engine)
+    for turn in (0, 1, 1, 2):
+        kept, moved, changed, gone = (", ".join(map(str, chance.sample(range(36), 3))) for _ in range(4))
+        database.run(
+            f"""UPDATE t SET turn = {turn} WHERE id IN ({kept});
+            UPDATE t SET turn = {turn}, day = day + INTERVAL 1 DAY WHERE id IN ({moved});
+            UPDATE t SET turn = {turn}, qty = qty + 1 WHERE id IN ({changed});
+            DELETE FROM t WHERE id IN ({gone})"""
+        )
+        assert synced(database.address, destination).method == "cursor"
+        assert_same(database, destination, "t", ("id", "a", "b", "day", "qty", "turn"))
+    assert_at_rest(database.address, destination)
+
+
+def test_older_rows_are_summed_on_a_second_connection(orders, on_stage, monkeypatch):
+    synced(orders.address, on_stage)
+    monkeypatch.setattr(by_cursor, "SMALL_TABLE_ROWS", 0)
+    orders.run("UPDATE orders SET qty = 0 WHERE id = 1; DELETE FROM orders WHERE id = 2")
+    table = synced(orders.address, on_stage, jobs=2)
+    assert (table.method, table.written, table.removed) == ("cursor", 1, 1)
+    assert_same(orders, on_stage)
+
+
+def test_many_passes_leave_few_files(orders, on_stage):
+    synced(orders.address, on_stage)
+    for number in range(21, 37):
+        orders.run(f"INSERT INTO orders (id, day) VALUES ({number}, '2024-01-01')")
+        synced(orders.address, on_stage)
+    assert len(data_files(Path(on_stage.address))) < 8
+    assert_same(orders, on_stage)

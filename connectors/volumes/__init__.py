@@ -38,6 +38,14 @@ def open_source(address: str, access: Access) -> Source:
     return FileSource(place, with_archives_opened(files), options, name, as_one=options.group == "all")
 
 
+def path_of_slice(volume: str, source: str, name: str) -> str | None:
+    """Where the file of a slice is in the volume at this address, if `open_source` took it from there."""
+    if not f"{source}/".startswith(f"{volume}/"):
+        return None
+    path = source[len(volume) + 1 :]
+    return path if posixpath.basename(path) == name else posixpath.join(split_glob(path)[0], name)
+
+
 def _locate(address: str) -> tuple[Volume, str]:
     match = _ADDRESS.fullmatch(address)
     kind = (match[1] or "").lower() if match else ""

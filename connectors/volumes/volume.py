@@ -16,7 +16,7 @@ from ddbmigrate.connectors.files.data_file import DataFile
 from ddbmigrate.connectors.files.listing import is_litter
 from ddbmigrate.mappings.errors import SourceError, UsageError
 
-BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 4 << 20
 MAX_PATH_BYTES = 1024  # S3's limit on a key
 _UNFINISHED = ".ddbmigrate-unfinished-"
 
@@ -40,6 +40,12 @@ def inside(path: str) -> str:
 def data_files(files: Iterable[DataFile]) -> list[DataFile]:
     """Without the markers and checksums that tools leave beside their data."""
     return [file for file in files if not is_litter(file.name)]
+
+
+def read_blocks(file: DataFile) -> Iterator[bytes]:
+    """Its bytes as they are stored."""
+    with file.filesystem.open_input_file(file.path) if file.filesystem else open(file.path, "rb") as stream:
+        yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
 
 
 @contextmanager
@@ -96,13 +102,10 @@ class Volume:
                 problem, self.url_of(path), remedy if self.bucket else "Check the path and the disk."
             ) from None
 
-    def _file(self, info: Any, path: str) -> DataFile:
-        return DataFile(path, info.path, info.size, str(info.mtime_ns), self.bucket)
-
     def find(self, path: str) -> DataFile | None:
         with self._faults(path):
             info = self._filesystem.get_file_info(self._place(path))
-        return self._file(info, inside(path)) if info.is_file and inside(path) else None
+        return DataFile.from_info(self.bucket, info, inside(path)) if info.is_file and inside(path) else None
 
     def file(self, path: str) -> DataFile:
         if (file := self.find(path)) is None:
@@ -117,7 +120,8 @@ class Volume:
             infos = self._objects(place) if self.bucket else self._local_files(place)
         named = ((info, info.path[len(self.root) + 1 :]) for info in infos if info.is_file)
         return sorted(
-            (self._file(info, path) for info, path in named if _is_plain(path)), key=lambda file: file.name
+            (DataFile.from_info(self.bucket, info, path) for info, path in named if _is_plain(path)),
+            key=lambda file: file.name,
         )
 
     def _objects(self, place: str) -> list[Any]:
@@ -138,8 +142,8 @@ class Volume:
         return self._filesystem.get_file_info(paths)
 
     def blocks(self, file: DataFile) -> Iterator[bytes]:
-        with self._faults(file.name), self._filesystem.open_input_file(file.path) as stream:
-            yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+        with self._faults(file.name):
+            yield from read_blocks(file)
 
     def content_tag(self, file: DataFile) -> str:
         """The same after the same bytes are put again, which a time of change would not be."""

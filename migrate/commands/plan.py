@@ -36,8 +36,8 @@ from ddbmigrate.syncing.proposal import propose_cursor
 from ddbmigrate.writing.preparation import locate, plan_loads, take_in
 from ddbmigrate.writing.table_load import TableLoad
 
-SAMPLED_SLICES = 8
-SAMPLED_ROWS = 50_000
+_SAMPLED_SLICES = 8
+_SAMPLED_ROWS = 50_000
 _PILOT_ROWS = 500_000
 _PILOT_BYTES = 8 << 20
 
@@ -122,9 +122,9 @@ def rehearse_loads(session: Session, sample: bool) -> tuple[list[TableLoad], lis
 
 def _sampled(portions: list[Portion]) -> list[Portion]:
     """The first rows of slices spread from the first to the last."""
-    count = min(len(portions), SAMPLED_SLICES)
+    count = min(len(portions), _SAMPLED_SLICES)
     chosen = [portions[number * (len(portions) - 1) // max(count - 1, 1)] for number in range(count)]
-    return [replace(p, stop=SAMPLED_ROWS) if p.rows is None or p.rows > SAMPLED_ROWS else p for p in chosen]
+    return [replace(p, stop=_SAMPLED_ROWS) if p.rows is None or p.rows > _SAMPLED_ROWS else p for p in chosen]
 
 
 def _propose(session: Session, load: TableLoad) -> ProposedTable:
@@ -154,12 +154,10 @@ def _known_partitions(load: TableLoad) -> Partitions | None:
 
 
 def _cursor(load: TableLoad) -> str | None:
-    proposal = propose_cursor(load.work.inputs[0].table)
-    return (
-        None
-        if proposal is None or load.work.settings.cursor
-        else "sync would follow {}: {}".format(*proposal)
-    )
+    if load.work.settings.cursor or not (proposal := propose_cursor(load.work.inputs[0].table)):
+        return None
+    column, reason = proposal
+    return f"sync would follow {column}: {reason}"
 
 
 def _pilot(session: Session, load: TableLoad) -> tuple[float, list[RuleSuggestion], list[Finding]]:
@@ -178,14 +176,11 @@ def _pilot(session: Session, load: TableLoad) -> tuple[float, list[RuleSuggestio
     seconds = (time.monotonic() - started) * (load.plan.rows or read) / max(read, 1) / workers
     if first is None:
         return seconds, [], []
-    plain = [
-        c
-        for c in portion.input.table.columns
-        if c in portion.input.rules.columns and c.name in first.data.schema.names
-    ]
+    ruled = {column.name: column for column in portion.input.rules.columns}
+    without_rules = [column for column in portion.input.table.columns if column == ruled[column.name]]
     suggestions = [
         RuleSuggestion(found.column, _flow(structs.asdict(found.settings)), found.reason)
-        for found in suggest(plain, first.data.select([column.name for column in plain])[:SAMPLED_ROWS])
+        for found in suggest(without_rules, first.data)
     ]
     return seconds, suggestions, add_up(findings)
 

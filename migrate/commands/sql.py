@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypedDict, Unpack, cast
@@ -15,16 +14,14 @@ from ddbmigrate.mappings.errors import MigrateError, UsageError
 from ddbmigrate.options import Location, Names, Options
 from ddbmigrate.pipeline.run import Progress
 from ddbmigrate.session import open_session
+from ddbmigrate.volume_sql.advice import in_sql_terms
 from ddbmigrate.volume_sql.execution import execute
 from ddbmigrate.volume_sql.parser import parse
-from ddbmigrate.volume_sql.scans import in_sql_terms
 from ddbmigrate.volume_sql.statements import Query, Statement
 from ddbmigrate.volume_sql.workspace import Workspace
 
 DEFAULT_MAX_ROWS = 10_000
 Value = bool | int | float | str | None
-
-_PLAN_ADVICE = re.compile(r"(, or|;) in the plan, .*| in the plan(?=\.)")
 
 
 class SqlOptions(TypedDict, total=False):
@@ -137,7 +134,7 @@ def _plain(values: pa.Array) -> list[Value]:
 
 def _restate(error: MigrateError, statement: Statement | None) -> None:
     """Name the statement among several, and keep to advice that a statement can follow."""
-    error.problem = _PLAN_ADVICE.sub("", in_sql_terms(error.problem))
-    error.remedy = error.remedy and _PLAN_ADVICE.sub("", in_sql_terms(error.remedy))
+    error.problem = in_sql_terms(error.problem)
+    error.remedy = error.remedy and in_sql_terms(error.remedy)
     if statement and not (error.where or "").startswith("line "):
         error.where = ": ".join(filter(None, [f"line {statement.line}, {statement.verb}", error.where]))

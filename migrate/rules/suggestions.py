@@ -57,10 +57,10 @@ class Suggestion:
 
 def suggest(columns: Sequence[SourceColumn], sample: pa.RecordBatch) -> list[Suggestion]:
     """At most one for each column, and only where the rule takes every value looked at."""
-    found = []
+    found, sampled = [], set(sample.schema.names)
     for column in columns:
         is_integer = pa.types.is_integer(value_type(column.arrow_type))
-        if column.name in sample.schema.names and (is_integer or is_text(column)):
+        if column.name in sampled and (is_integer or is_text(column)):
             values = decoded(sample.column(column.name)[:_SAMPLE_ROWS]).drop_null().unique()
             if len(values):
                 found.append(_for_integers(column, values) if is_integer else _for_text(column, values))

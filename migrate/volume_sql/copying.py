@@ -15,12 +15,17 @@ from ddbmigrate.mappings.errors import MigrateError, SourceError, StateError, Us
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import UndecidedError, stop_if_undecided
 from ddbmigrate.volume_sql import history, table_statements
+from ddbmigrate.volume_sql.copy_source import CopySource
 from ddbmigrate.volume_sql.engine import sql_text
-from ddbmigrate.volume_sql.feeding import Feed, condition, is_row_wise, partition_constants, source_table
 from ddbmigrate.volume_sql.history import Standing
-from ddbmigrate.volume_sql.scans import reader_options, scanned_files
+from ddbmigrate.volume_sql.outcomes import Outcome, rows_of
+from ddbmigrate.volume_sql.partition_clause import condition, partition_constants
+from ddbmigrate.volume_sql.query_shapes import is_row_wise
+from ddbmigrate.volume_sql.scan_options import reader_options
+from ddbmigrate.volume_sql.scans import scanned_files
 from ddbmigrate.volume_sql.statements import Copy
-from ddbmigrate.volume_sql.workspace import Outcome, Workspace, rows_of
+from ddbmigrate.volume_sql.workspace import Workspace
+from ddbmigrate.writing.consent import NeedsConsent, Proposal
 from ddbmigrate.writing.counts import target_counts
 from ddbmigrate.writing.preparation import NOTHING_WRITTEN
 from ddbmigrate.writing.table_load import place_of
@@ -33,8 +38,6 @@ _ROWS_SET_ASIDE = 5
 def copy_files(space: Workspace, copy: Copy) -> Outcome:
     design = space.table(copy.table)
     volume, files, notes = scanned_files(space, copy.scan)
-    if not files:
-        raise SourceError("no file is picked", volume.url, "LIST shows the volume's files.")
     return _Copying(space, copy, design, volume, files, notes).run()
 
 
@@ -49,7 +52,7 @@ class _Copying:
     failures: dict[DataFile, MigrateError] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._constants = partition_constants(self.copy, self.design)
+        self._partition = condition(partition_constants(self.copy, self.design))
         self._is_row_wise = is_row_wise(self.copy.query)
         self._skips_bad_files = self.copy.continues and self._is_row_wise
         tags = self.space.session.run.map(self.volume.content_tag, self.files)
@@ -80,7 +83,7 @@ class _Copying:
                 raise StateError(
                     "the removal of its rows was interrupted", place, "TRUNCATE or DROP it again."
                 )
-            return history.by_path(ledger, self.volume.address, source_table(self._constants))
+            return history.by_path(ledger, self.volume.address, self._partition)
 
     def _reading(self) -> str:
         """A digest of all that decides which rows a file gives. How the file was picked does not."""
@@ -102,20 +105,24 @@ class _Copying:
     def _standings(self) -> dict[DataFile, Standing]:
         recorded, reading, standings = self._history(), self._reading(), {}
         # Running an interrupted statement again must finish it, not force its files once more.
-        is_resumed = any(not entry.is_done for file in self.files for entry in recorded.get(file.name, ()))
-        is_forced = self.copy.is_forced and not is_resumed
+        known = [entry for file in self.files for entry in recorded.get(file.name, ())]
+        is_forced = self.copy.is_forced and all(entry.is_done for entry in known if entry.is_copied)
         for file, content in self._contents.items():
             earlier = [] if self.copy.overwrites else recorded.get(file.name, [])
+            copied = [entry for entry in earlier if entry.is_copied]
             try:
-                standings[file] = history.standing(file.name, content, reading, earlier, is_forced)
+                if earlier and not (copied or is_forced):
+                    standings[file] = history.standing_after_load(file, earlier, self.copy.query is not None)
+                else:
+                    standings[file] = history.standing(file.name, content, reading, copied, is_forced)
             except StateError as error:
                 if not self._skips_bad_files:
                     raise
                 self.failures[file] = error
         return standings
 
-    def _feed(self, files: Files) -> closing[Feed]:
-        return closing(Feed(self.space, self.copy, self.design, self.volume.address, files))
+    def _source(self, files: Files) -> closing[CopySource]:
+        return closing(CopySource(self.space, self.copy, self.design, self.volume.address, files))
 
     def _options(self) -> dict[str, Any]:
         options = {**self.space.session.options, "as_name": self.design.name, "mode": "append"}
@@ -123,17 +130,17 @@ class _Copying:
             options["mode"] = "upsert"  # in ClickZetta too, a row replaces the one with its key
         return options
 
-    def _check(self, feed: Feed) -> None:
+    def _check(self, source: CopySource) -> None:
         stop_if_undecided(
-            audit(feed, self.space.session.plan.target, **self._options()).findings, NOTHING_WRITTEN
+            audit(source, self.space.session.plan.target, **self._options()).findings, NOTHING_WRITTEN
         )
 
     def _find_bad_files(self, files: Files) -> None:
         """By halves, so that a few bad files among many cost a few passes."""
         try:
             if files:
-                with self._feed(files) as feed:
-                    self._check(feed)
+                with self._source(files) as source:
+                    self._check(source)
         except (SourceError, UndecidedError, UsageError) as error:
             items = list(files.items())
             if len(items) > 1:
@@ -144,21 +151,27 @@ class _Copying:
 
     def _load(self, files: Files) -> LoadResult:
         space, options = self.space, self._options()
-        with self._feed(files) as feed:
-            self.notes += feed.remarks
-            if not self.design.levels and table_statements.is_large(feed.rows, feed.size):
+        with self._source(files) as source:
+            self.notes += source.remarks
+            if not self.design.levels and table_statements.is_large(source.rows, source.size):
                 if not self._skips_bad_files:  # without partitions, rows are written as they are read
-                    self._check(feed)
+                    self._check(source)
                 if not space.target.shared_kind:
-                    self.notes += table_statements.lay_out_for(space, self.design, feed)
+                    self.notes += table_statements.lay_out_for(space, self.design, source)
             if self.copy.query:
                 self._discard_earlier_results()
             if self.copy.overwrites:
                 options |= self._prepare_overwrite()
-            result = load(feed, space.session.plan.target, yes=True, **options)
-        if self.copy.overwrites and self._constants:
+            result = load(source, space.session.plan.target, confirm=self._allow, **options)
+        if self.copy.overwrites and self._partition:
             self._forget_replaced(files)
         return result
+
+    def _allow(self, proposal: Proposal) -> bool:
+        """An overwrite has asked already. Rows that seem to be there are added only by force."""
+        if proposal.doubts and not self.copy.is_forced:
+            raise NeedsConsent(proposal.doubts[0], remedy="Nothing was changed. FORCE = TRUE adds the rows.")
+        return True
 
     def _discard_earlier_results(self) -> None:
         """`load` keeps a query's rows from a refused run, but what the query joins may have been mended."""
@@ -168,7 +181,7 @@ class _Copying:
 
     def _prepare_overwrite(self) -> dict[str, Any]:
         design = self.space.table(self.design.name)
-        where = condition(self._constants)
+        where = self._partition
         if rows := sum(target_counts(self.space.session, design).values()):
             removed = f"the rows where {where}" if where else counted(rows, "row")
             self.space.ask(f"{place_of(self.space.target, design)}: {removed}")
@@ -182,7 +195,9 @@ class _Copying:
             self.space.ledger(self.design.name, claimed=True) as ledger,
             ledger.journal.transaction(durable=True),
         ):
-            parts = [part for part in ledger.parts() if part.source_table == source_table(self._constants)]
+            parts = [
+                part for part in ledger.parts() if part.source_table == history.source_table(self._partition)
+            ]
             ledger.remove_parts(
                 part.id
                 for part in parts
@@ -194,11 +209,8 @@ class _Copying:
         found, recorded = self._history(), {}
         for file, standing in files.items():
             for entry in found.get(file.name, ()):
-                if (entry.part.slice, entry.part.fingerprint, entry.is_done) == (
-                    standing.slice,
-                    standing.fingerprint,
-                    True,
-                ):
+                part = entry.part
+                if entry.is_done and (part.slice, part.fingerprint) == (standing.slice, standing.fingerprint):
                     recorded[file] = entry
             if file not in recorded:
                 raise StateError(
@@ -227,14 +239,10 @@ class _Copying:
         for file in self.files:
             if file in self.failures:
                 rows.append((file.name, "LOADED_FAILED", 0, _first_error(self.failures[file])))
+            elif file in due:
+                rows.append((file.name, "SUCCESS", recorded[file].loaded, None))
             else:
-                rows.append(
-                    (
-                        file.name,
-                        *(("SUCCESS", recorded[file].loaded) if file in due else ("SKIPPED", 0)),
-                        None,
-                    )
-                )
+                rows.append((file.name, "SKIPPED", 0, None))
         (table,) = result.tables
         notes = [*self.notes, *(finding.describe() for finding in table.findings)]
         if rejected := sum(entry.part.rejected for entry in recorded.values()):

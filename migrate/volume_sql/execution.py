@@ -5,8 +5,9 @@ from ddbmigrate.volume_sql import table_statements as tables
 from ddbmigrate.volume_sql import volume_statements as volumes
 from ddbmigrate.volume_sql.copying import copy_files
 from ddbmigrate.volume_sql.exporting import export
+from ddbmigrate.volume_sql.outcomes import Outcome
 from ddbmigrate.volume_sql.queries import select
-from ddbmigrate.volume_sql.workspace import Outcome, Workspace
+from ddbmigrate.volume_sql.workspace import Workspace
 
 
 def execute(space: Workspace, action: s.Action) -> Outcome:

@@ -12,13 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.connectors.access import check_options
+from ddbmigrate.connectors.files.listing import local_file
 from ddbmigrate.connectors.files.options import Options
-from ddbmigrate.connectors.volumes.volume import BLOCK_BYTES, inside
+from ddbmigrate.connectors.volumes.volume import inside, read_blocks
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.volume_sql.outcomes import Outcome, rows_of
 from ddbmigrate.volume_sql.queries import running
 from ddbmigrate.volume_sql.statements import Export
-from ddbmigrate.volume_sql.workspace import Outcome, Workspace, rows_of
+from ddbmigrate.volume_sql.workspace import Workspace
 
 _OPTIONS = {"CSV": ("header", "sep", "escape", "compression"), "JSON": ("compression",), "PARQUET": ()}
 _SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
@@ -41,8 +43,7 @@ def export(space: Workspace, statement: Export) -> Outcome:
                 rows += len(batch)
         names = (f"part{n:05}.{statement.format.lower()}{_SUFFIXES[codec]}" for n in count(1))
         path = next(path for name in names if not volume.find(path := posixpath.join(folder, name)))
-        with draft.open("rb") as file:
-            stored = volume.write(path, iter(lambda: file.read(BLOCK_BYTES), b""))
+        stored = volume.write(path, read_blocks(local_file(str(draft), draft.name)))
     return Outcome(rows=rows_of("file rows size", [(stored.name, rows, stored.size)]), notes=notes)
 
 

@@ -1,7 +1,7 @@
 """Which files a table already holds, as the journal records them.
 
-A slice is named by its file's path, and a forced repeat by `path//2`, which no file can be. Its fingerprint
-is the file's content tag and a digest of how it was read.
+COPY names a slice by its file's path, and a forced repeat by `path//2`, which no file can be. Its fingerprint
+is the file's content tag and a digest of how it was read. `load` has its own names and fingerprints.
 """
 
 from collections.abc import Mapping
@@ -10,12 +10,19 @@ from typing import Literal
 
 import pyarrow as pa
 
+from ddbmigrate.connectors.files import DataFile
+from ddbmigrate.connectors.volumes import path_of_slice
 from ddbmigrate.mappings.errors import StateError
+from ddbmigrate.volume_sql.outcomes import rows_of
 from ddbmigrate.volume_sql.workspace import Workspace
 from ddbmigrate.writing.ledger import Ledger
 from ddbmigrate.writing.records import Part
 
 _REPEAT = "//"
+_FILES, _FILES_FOR = "files", "files for "
+_LOAD_AGAIN = (
+    "FORCE = TRUE adds its rows to those that it gave before; COPY OVERWRITE replaces the table's rows."
+)
 _HISTORY = pa.schema(
     {"volume": pa.string(), "file": pa.string(), "status": pa.string()}
     | {"rows_loaded": pa.int64(), "rows_rejected": pa.int64()}
@@ -32,6 +39,11 @@ class Entry:
         return self.part.slice.partition(_REPEAT)[0]
 
     @property
+    def is_copied(self) -> bool:
+        """Whether a COPY made it, and not `ddbmigrate load`."""
+        return self.part.source_table == _FILES or self.part.source_table.startswith(_FILES_FOR)
+
+    @property
     def loaded(self) -> int:
         return self.part.read - self.part.rejected
 
@@ -43,21 +55,30 @@ class Standing:
     fingerprint: str
 
 
+def source_table(partition: str) -> str:
+    """What the journal files a COPY's slices under: each PARTITION has a history of its own."""
+    return _FILES_FOR + partition if partition else _FILES
+
+
 def entries(ledger: Ledger) -> list[Entry]:
     with ledger.journal.snapshot():
         pending = {share.part for share in ledger.shares() if not share.is_done}
         return [Entry(part, part.id not in pending) for part in ledger.parts()]
 
 
-def by_path(ledger: Ledger, volume: str, source_table: str) -> Mapping[str, list[Entry]]:
+def by_path(ledger: Ledger, volume: str, partition: str) -> Mapping[str, list[Entry]]:
     found: dict[str, list[Entry]] = {}
     for entry in entries(ledger):
-        if (entry.part.source, entry.part.source_table) == (volume, source_table):
+        part = entry.part
+        if (part.source, part.source_table) == (volume, source_table(partition)):
             found.setdefault(entry.path, []).append(entry)
+        elif not (entry.is_copied or partition) and (path := path_of_slice(volume, part.source, part.slice)):
+            found.setdefault(path, []).append(entry)
     return found
 
 
 def standing(path: str, content: str, reading: str, earlier: list[Entry], is_forced: bool) -> Standing:
+    """Among the earlier COPYs of the file."""
     fingerprint = f"{content} {reading}"
     for entry in earlier:
         if not entry.is_done:
@@ -75,8 +96,18 @@ def standing(path: str, content: str, reading: str, earlier: list[Entry], is_for
         if is_same_file
         else "its content has changed since it was loaded",
         path,
-        "FORCE = TRUE adds its rows to those that it gave before; COPY OVERWRITE replaces the table's rows.",
+        _LOAD_AGAIN,
     )
+
+
+def standing_after_load(file: DataFile, earlier: list[Entry], has_query: bool) -> Standing:
+    """For a file that only `ddbmigrate load` has brought, which knows it by its size and time."""
+    stamp = f"{file.size}-{file.version}"
+    for entry in () if has_query else earlier:
+        if entry.is_done and (entry.part.asked, entry.part.fingerprint) == (None, stamp):
+            return Standing("loaded", entry.part.slice, stamp)
+    problem = f"`ddbmigrate load {earlier[0].part.source}` has loaded it, in part or in another form"
+    raise StateError(problem, file.name, _LOAD_AGAIN)
 
 
 def load_history(space: Workspace, table: str) -> pa.Table:
@@ -85,4 +116,4 @@ def load_history(space: Workspace, table: str) -> pa.Table:
             (e.part.source, e.path, "LOADED" if e.is_done else "UNFINISHED", e.loaded, e.part.rejected)
             for e in entries(ledger)
         ]
-    return pa.Table.from_pylist([dict(zip(_HISTORY.names, row, strict=True)) for row in rows], _HISTORY)
+    return rows_of(_HISTORY, rows)

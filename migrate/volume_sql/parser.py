@@ -94,9 +94,8 @@ def _show(cursor: Cursor) -> s.Action:
 
 
 def _list(cursor: Cursor) -> s.Action:
-    return s.Listing(
-        narrowed(cursor, narrowed(cursor, s.Pick(volume_name(cursor)), "SUBDIRECTORY"), "REGEXP")
-    )
+    folder = narrowed(cursor, s.Pick(volume_name(cursor)), "SUBDIRECTORY")
+    return s.Listing(narrowed(cursor, folder, "REGEXP"))
 
 
 def _truncate(cursor: Cursor) -> s.Action:

@@ -1,6 +1,5 @@
 """SELECT over scans, listings and the target's tables."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -15,20 +14,19 @@ from ddbmigrate.pipeline.inputs import slice_batch
 from ddbmigrate.rules.cells import with_originals
 from ddbmigrate.volume_sql import history, volume_statements
 from ddbmigrate.volume_sql.engine import Engine, Stream
+from ddbmigrate.volume_sql.outcomes import Outcome
+from ddbmigrate.volume_sql.query_shapes import is_plain_count, rows_needed
 from ddbmigrate.volume_sql.scans import ScanReader, scanned_files
 from ddbmigrate.volume_sql.statements import Listing, Query, Relation, Scan
-from ddbmigrate.volume_sql.workspace import Outcome, Workspace, rows_of
+from ddbmigrate.volume_sql.workspace import Workspace
 from ddbmigrate.writing.counts import target_counts
 
 Streams = dict[tuple[str, str], Stream]
 
 _BATCH_BYTES = 4 << 20
-_ONE_TABLE = r"FROM \S+(?: \. \S+)?(?: AS)?(?: \w+)?"
-_COUNT = re.compile(rf"SELECT COUNT \( [*1] \)(?: AS)?( \w+)? {_ONE_TABLE}")
-_FIRST_ROWS = re.compile(rf"SELECT (?:\*|\w+(?: , \w+)*) {_ONE_TABLE} LIMIT ([0-9]{{1,18}})")
 
 
-def intact(batch: Batch, place: str, start: int) -> pa.RecordBatch:
+def _intact(batch: Batch, place: str, start: int) -> pa.RecordBatch:
     """A query cannot say which of its results a damaged value touched, so one stops it."""
     for name, flaws in batch.flaws.items():
         flaw = flaws[0] if name == WHOLE_ROW else with_originals(flaws, batch.data.column(name))[0]
@@ -50,7 +48,7 @@ def scan_stream(reader: ScanReader, paths: Sequence[str], most: int | None = Non
         for path in paths:
             start = 0
             for batch in reader.batches(path, 0, _BATCH_BYTES) if left else ():
-                rows = intact(slice_batch(batch, 0, min(len(batch.data), left)), path, start)
+                rows = _intact(slice_batch(batch, 0, min(len(batch.data), left)), path, start)
                 start, left = start + len(rows), left - len(rows)
                 yield rows
                 if not left:
@@ -78,11 +76,6 @@ def _table_stream(space: Workspace, design: TableDesign, most: int | None) -> St
     return Stream(schema, batches, lambda: sum(target_counts(space.session, design).values()))
 
 
-def _outline(query: Query) -> str:
-    """Its words and marks, with a stand-in for anything in quotes."""
-    return " ".join(token.key or (token.value if token.kind == "number" else "_") for token in query.tokens)
-
-
 def _relation_stream(
     space: Workspace,
     relation: Relation,
@@ -96,8 +89,6 @@ def _relation_stream(
     if not isinstance(relation, Scan):
         return Stream.of(history.load_history(space, relation.table))
     volume, files, left_out = scanned_files(space, relation)
-    if not files:
-        raise SourceError("no file is picked", volume.url, "LIST shows the volume's files.")
     reader = stack.enter_context(closing(ScanReader(relation, files, volume.url, texts)))
     notes += [*left_out, *reader.notes]
     return scan_stream(reader, reader.paths, most)
@@ -113,8 +104,7 @@ def open_query(
 ) -> tuple[Engine, Streams]:
     """The engine, and a stream for each table and relation. Scans keep `texts` as written."""
     engine = stack.enter_context(closing(Engine(query, space.session.scratch / "query")))
-    first_rows = _FIRST_ROWS.fullmatch(_outline(query))
-    most = int(first_rows[1]) if first_rows else None
+    most = rows_needed(query)
     streams: Streams = {}
     for (schema, name), is_defined in engine.table_names().items():
         spelt = f"{schema}.{name}" if schema else name
@@ -132,11 +122,10 @@ def running(
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     with ExitStack() as stack:
         engine, streams = open_query(space, query, stack, notes)
-        counting = _COUNT.fullmatch(_outline(query))
-        if counting and (count := next((stream.count for stream in streams.values()), None)):
+        if is_plain_count(query) and (count := next((stream.count for stream in streams.values()), None)):
             emptied = {key: replace(stream, batches=list) for key, stream in streams.items()}
             with engine.run(emptied) as (schema, _):  # for the column's name
-                yield schema, iter(rows_of("n", [[count()]]).rename_columns(schema.names).to_batches())
+                yield schema, iter([pa.record_batch([[count()]], schema=schema)])
         else:
             yield stack.enter_context(engine.run(streams))
 

@@ -1,8 +1,7 @@
-"""A scan's rows: ClickZetta's options as the file readers' own, and the columns that it declares."""
+"""A scan's files, and their rows in the columns that it declares."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,60 +27,9 @@ from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.column_conversion import convert_column
 from ddbmigrate.rules.cells import with_originals
 from ddbmigrate.rules.zones import zone_step
+from ddbmigrate.volume_sql.scan_options import reader_options
 from ddbmigrate.volume_sql.statements import Scan
 from ddbmigrate.volume_sql.workspace import Workspace
-
-_DEFAULTS = {
-    "CSV": {"header": "false", "sep": ",", "escape": "\\", "skip": "0"},
-    "JSON": {"nested": "json"},  # child tables would be left out
-    "BSON": {"nested": "json"},
-}
-_LINE_ENDS = ("\n", "\r\n", "\r")
-# The readers settle these from the bytes, so they are only checked.
-_CHECKED = {
-    "linesep": _LINE_ENDS,
-    "multiline": ("true", "false"),
-    "compression": ("none", "gzip", "zstd", "zlib", "bz2", "xz", "lz4"),
-    "explodearray": ("true",),
-}
-_OWN = ("nullvalue", "timezone")
-_READERS = [
-    f.name for f in fields(Options) if f.name not in ("format", "group", "nested", "rows", "row_groups")
-]
-_READER_OPTION = re.compile(r"--option (\w+)=([^\s;()]*[^\s,;().]|[.,])")
-# In order. A flag in backquotes belongs to a whole command, which can be run as it is.
-_LOAD_ADVICE = {
-    r"(If the table exists, a|A)nother type (means|needs) [^.]*--restart[^.]*": (
-        "Another type needs DROP TABLE and CREATE TABLE"
-    ),
-    r"a second time, use --restart": "a second time, use FORCE = TRUE",
-    r"Run the command again with --restart": "TRUNCATE the table, and run the statement again",
-    r"(--restart,? or (with )?)?--mode overwrite(?!`)": "COPY OVERWRITE",
-    r"--restart(?!`)": "TRUNCATE and COPY INTO",
-    r"--mode (append|upsert)(?!`)": "COPY INTO",
-    r"--option (quote|escape)=none": r"OPTIONS ('\1' = '\\0')",
-    r"--option format=NAME": "USING",
-}
-
-
-def in_sql_terms(text: str) -> str:
-    """Advice from a reader or from `load`, as a statement can follow it."""
-    for pattern, replacement in _LOAD_ADVICE.items():
-        text = re.sub(pattern, replacement, text)
-    return _READER_OPTION.sub(lambda m: f"OPTIONS ('{m[1]}' = '{m[2].replace(chr(92), chr(92) * 2)}')", text)
-
-
-def reader_options(scan: Scan) -> Options:
-    for name, value in scan.options.items():
-        if name not in (known := [*_READERS, *_CHECKED, *_OWN]):
-            raise unknown_name("option", name, known)
-        if name in _CHECKED and value.lower() not in _CHECKED[name]:
-            remedy = f"Give {' or '.join(map(repr, _CHECKED[name]))}."
-            raise UsageError(f"the option {name} cannot be {value!r}", remedy=remedy)
-    given = {name: value for name, value in scan.options.items() if name in _READERS}
-    options = Options.parse({**_DEFAULTS.get(scan.format, {}), **given, "format": scan.format}, "OPTIONS")
-    nulls = (*(options.null or ()), *filter(None, [scan.options.get("nullvalue")]))
-    return replace(options, null=nulls) if nulls else options
 
 
 def scanned_files(space: Workspace, scan: Scan) -> tuple[Volume, list[DataFile], list[str]]:
@@ -89,19 +37,22 @@ def scanned_files(space: Workspace, scan: Scan) -> tuple[Volume, list[DataFile],
     context = Context(reader_options(scan))
     volume, files = space.picked(scan.pick)
     files = files if scan.pick.files else data_files(files)
-    return volume, list(formats_of(files, context, volume.url)) if files else [], context.shown_notes()
+    if not (files and (formats := formats_of(files, context, volume.url))):
+        raise SourceError("no file is picked", volume.url, "LIST shows the volume's files.")
+    return volume, list(formats), context.shown_notes()
 
 
 def is_text(column_type: DdbType) -> bool:
     return column_type.family in ("text", "blob", "id")
 
 
-def is_read_as_text(column_type: DdbType) -> bool:
+def _is_read_as_text(column_type: DdbType) -> bool:
     """Whether a type inferred on the way could change a value: `1.50` is not `1.5` in a STRING."""
     return is_text(column_type) or column_type == FLOAT
 
 
-def same_name(name: str) -> str:
+def name_key(name: str) -> str:
+    """Equal for two spellings of one column's name."""
     return legal_name(name).lower()
 
 
@@ -137,25 +88,22 @@ class ScanReader:
         options = reader_options(scan)
         if scan.format == "CSV" and (scan.columns or by_position):
             options = replace(options, names=tuple(column.name for column in wanted))
-        self._open(options, [column.name for column in wanted if is_read_as_text(column.type)])
+        self._open(options, [column.name for column in wanted if _is_read_as_text(column.type)])
         self._fields = self._declared() if scan.columns else self._inferred(wanted)
-        self.check_notation({same_name(column.name) for column in wanted if not is_text(column.type)})
+        self.check_notation({name_key(column.name) for column in wanted if not is_text(column.type)})
         nothing = pa.record_batch({c.name: pa.nulls(0, c.arrow_type) for c in self._table.columns})
         self.schema = self._shaped(Batch(nothing)).data.schema
 
     def _open(self, options: Options, text: Collection[str]) -> None:
-        files, keys = list(self._files.values()), set(map(same_name, text))
-        self._source = FileSource(
-            self._address, files, replace(options, text=(*options.text, *text)), "t", True
-        )
+        files, keys = list(self._files.values()), set(map(name_key, text))
+        with_text = replace(options, text=(*options.text, *text))
+        self._source = FileSource(self._address, files, with_text, "t", as_one=True)
         self._table = self._source.table("t")
         self._slices = {part.name: part for part in self._table.slices}
         self.notes = list(self._table.notes)
         spelt = {name.casefold() for name in text}
         missed = [
-            c.name
-            for c in self._table.columns
-            if same_name(c.name) in keys and c.name.casefold() not in spelt
+            c.name for c in self._table.columns if name_key(c.name) in keys and c.name.casefold() not in spelt
         ]
         if missed:
             self._source.close()
@@ -163,8 +111,9 @@ class ScanReader:
 
     def check_notation(self, numbers: Collection[str]) -> None:
         """Text such as 1.250 would convert to a number without a fault, though it may mean 1250."""
-        for name in (column.name for column in self._table.columns if same_name(column.name) in numbers):
-            if f"column {name} {UNCLEAR_POINT}" in self._table.notes:
+        notes = set(self._table.notes)
+        for name in (column.name for column in self._table.columns if name_key(column.name) in numbers):
+            if f"column {name} {UNCLEAR_POINT}" in notes:
                 self.close()
                 raise SourceError(
                     "its points may separate thousands or decimals, and no value settles it",
@@ -173,10 +122,10 @@ class ScanReader:
                 )
 
     def _declared(self) -> list[_Field]:
-        origins = {same_name(column.name): column.name for column in self._table.columns}
+        origins = {name_key(column.name): column.name for column in self._table.columns}
         origins |= {column.name: column.name for column in self._table.columns}
         found = [
-            _Field(c.name, origins.get(c.name) or origins.get(same_name(c.name)), c.type)
+            _Field(c.name, origins.get(c.name) or origins.get(name_key(c.name)), c.type)
             for c in self._scan.columns
         ]
         if not any(field.origin for field in found):
@@ -187,9 +136,9 @@ class ScanReader:
     def _inferred(self, wanted: Sequence[Column]) -> list[_Field]:
         """Text must become a time before a zone can apply to it."""
         times = {
-            same_name(c.name): c.type for c in wanted if self._zone and pa.types.is_timestamp(c.type.arrow)
+            name_key(c.name): c.type for c in wanted if self._zone and pa.types.is_timestamp(c.type.arrow)
         }
-        return [_Field(c.name, c.name, times.get(same_name(c.name))) for c in self._table.columns]
+        return [_Field(c.name, c.name, times.get(name_key(c.name))) for c in self._table.columns]
 
     def rows_in(self, path: str) -> int:
         return self._slices[self._files[path].name].rows or 0
@@ -231,9 +180,9 @@ class ScanReader:
         if self._zone and pa.types.is_timestamp(values.type) and not has_zone:
             values, more = zone_step(source_column(pa.field(field.name, values.type)), self._zone).run(values)
             flaws += more
-        return values.view(pa.timestamp(values.type.unit)) if getattr(
-            values.type, "tz", None
-        ) else values, flaws
+        if getattr(values.type, "tz", None):
+            values = values.view(pa.timestamp(values.type.unit))
+        return values, flaws
 
     def close(self) -> None:
         self._source.close()

@@ -13,8 +13,8 @@ from ddbmigrate.planning.shape import MAX_DIMENSION_BYTES, MAX_DIMENSION_ROWS
 from ddbmigrate.settings import TableSettings
 from ddbmigrate.volume_sql import statements as s
 from ddbmigrate.volume_sql.layouts import declared_design, planned_design, renaming_notes
-from ddbmigrate.volume_sql.volume_statements import absent, created
-from ddbmigrate.volume_sql.workspace import Outcome, Workspace, rows_of
+from ddbmigrate.volume_sql.outcomes import Outcome, absent, created, rows_of
+from ddbmigrate.volume_sql.workspace import Workspace
 from ddbmigrate.writing import removal
 from ddbmigrate.writing.counts import target_counts
 from ddbmigrate.writing.ledger import Ledger

@@ -4,7 +4,6 @@ import glob
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,11 +15,12 @@ from ddbmigrate.connectors.access import without_secrets
 from ddbmigrate.connectors.files import DataFile, is_glob
 from ddbmigrate.connectors.files.download import Download
 from ddbmigrate.connectors.files.listing import list_local
-from ddbmigrate.connectors.volumes.volume import BLOCK_BYTES, inside, replacing
+from ddbmigrate.connectors.volumes.volume import inside, read_blocks, replacing
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.volume_sql import statements as s
-from ddbmigrate.volume_sql.workspace import Outcome, Workspace, rows_of
+from ddbmigrate.volume_sql.outcomes import Outcome, absent, created, rows_of
+from ddbmigrate.volume_sql.workspace import Workspace
 
 MAX_UPLOAD_BYTES = 5 << 30  # the most that a bucket renames in one step
 _VOLUME_COLUMNS = "volume_name external url connection recursive create_time"
@@ -32,19 +32,6 @@ _LISTING = pa.schema(
         "last_modified_time": pa.timestamp("s"),
     }
 )
-
-
-def created(what: str, name: str, is_new: bool, if_missing: bool) -> Outcome:
-    if not (is_new or if_missing):
-        raise UsageError(f"the {what} {name} already exists", remedy="DROP it first, or write IF NOT EXISTS.")
-    return Outcome(f"Created {what} {name}." if is_new else f"The {what} {name} exists, and is unchanged.")
-
-
-def absent(what: str, name: str, if_present: bool) -> Outcome:
-    if not if_present:
-        remedy = f"SHOW {what.upper()}S lists them; IF EXISTS passes over a missing one."
-        raise UsageError(f"there is no {what} {name!r}", remedy=remedy)
-    return Outcome(f"There is no {what} {name}.")
 
 
 def create_connection(space: Workspace, new: s.CreateConnection) -> Outcome:
@@ -94,7 +81,7 @@ def show_connections(space: Workspace) -> Outcome:
 def listing(space: Workspace, statement: s.Listing) -> pa.Table:
     volume, files = space.picked(statement.pick)
     rows = [(file.name, volume.url_of(file.name), file.size, int(file.version) // 10**9) for file in files]
-    return pa.table([[row[n] for row in rows] for n in range(len(_LISTING))], schema=_LISTING)
+    return rows_of(_LISTING, rows)
 
 
 def _local_files(source: str, downloads: ExitStack) -> list[tuple[str, DataFile]]:
@@ -115,11 +102,6 @@ def _local_files(source: str, downloads: ExitStack) -> list[tuple[str, DataFile]
     return sorted(((file.path, file) for file in files), key=lambda pair: pair[0])
 
 
-def _blocks(file: DataFile) -> Iterator[bytes]:
-    with file.filesystem.open_input_file(file.path) if file.filesystem else open(file.path, "rb") as stream:
-        yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
-
-
 def put(space: Workspace, statement: s.Put) -> Outcome:
     place = statement.place
     volume = space.volume(place.volume)
@@ -136,7 +118,7 @@ def put(space: Workspace, statement: s.Put) -> Outcome:
             if volume.bucket and file.size > MAX_UPLOAD_BYTES:
                 raise SourceError("PUT takes up to 5 GB to a bucket", shown, "Use the vendor's own tool.")
         stored = space.session.run.map(
-            lambda n: volume.write(paths[n], _blocks(found[n][1])), range(len(found))
+            lambda n: volume.write(paths[n], read_blocks(found[n][1])), range(len(found))
         )
         rows = [(shown, file.name, file.size) for (shown, _), file in zip(found, stored, strict=True)]
     return Outcome(rows=rows_of("local_path volume_path size", rows))

@@ -1,8 +1,8 @@
-"""What the statements of one script share, and what each hands back."""
+"""What the statements of one script share: the target's tables, its journal and the volumes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,18 +20,7 @@ from ddbmigrate.volume_sql.statements import Pick, VolumeName
 from ddbmigrate.writing.journal import Journal
 from ddbmigrate.writing.ledger import Ledger, table_names
 from ddbmigrate.writing.removal import finish_removals, incoming_name
-
-
-@dataclass(frozen=True)
-class Outcome:
-    message: str = ""
-    rows: pa.Table | None = None
-    notes: Sequence[str] = ()
-    exit_code: int = 0
-
-
-def rows_of(names: str, rows: Sequence[Sequence[object]]) -> pa.Table:
-    return pa.table({name: [row[n] for row in rows] for n, name in enumerate(names.split())})
+from ddbmigrate.writing.table_load import describe
 
 
 def table_name(spelt: str) -> str:
@@ -67,50 +56,49 @@ class Workspace:
                 finish_removals(self.session, journal, table)
             yield Ledger(journal, table)
 
-    @contextmanager
-    def _journal(self, *, writing: bool) -> Iterator[Journal]:
-        target = self.target
-        journal = Journal.open(self.session.state_folder, target, writing=writing)
-        try:
-            yield journal
-        finally:
-            journal.close()
+    def _journal(self, *, writing: bool) -> closing[Journal]:
+        target = self.target  # first, for its own error where none is given
+        return closing(Journal.open(self.session.state_folder, target, writing=writing))
 
-    def tables(self) -> Mapping[str, tuple[str, str]]:
-        """Each table's database and name, by its name in lower case. Some may no longer exist."""
-        places = {name.lower(): ("", name) for name in self.session.run.retrying(self._listed)}
-        with self._journal(writing=False) as journal:  # it knows the tables in other databases
-            for place, name in table_names(journal):
-                if place == journal.place and (record := Ledger(journal, name).record()):
-                    found = (record.design.database, record.design.name)
-                    if name not in places or (found[0] and self._describe(found)):
-                        places[name] = found
-        return places
-
-    def _listed(self) -> list[str]:
+    def _listed(self) -> dict[str, str]:
+        """The tables of the target's own database, by their names in lower case."""
         from ddbmigrate.connectors.stage.target import Stage
 
         if isinstance(target := self.target, Stage):
-            return target.table_names()
+            return {name.lower(): name for name in target.table_names()}
         from ddbmigrate.connectors.dolphindb.target import ServerTarget
 
         assert isinstance(target, ServerTarget)
-        return [name for _, name in target.list_tables()] if target.scheme("") else []
+        return {name.lower(): name for _, name in target.list_tables()} if target.scheme("") else {}
 
-    def _describe(self, place: tuple[str, str]) -> TableDesign | None:
-        return self.session.run.retrying(self.target.describe, *place)
+    def _design(self, name: str, listed: Mapping[str, str], journal: Journal) -> TableDesign | None:
+        """The journal knows the tables in other databases, and the keys that a server does not show."""
+        record = Ledger(journal, name).record()
+        places = [("", listed[name])] if name in listed else []
+        if record and (record.design.database or not places):
+            places.insert(0, (record.design.database, record.design.name))
+        design = next(filter(None, (describe(self.session, *place) for place in places)), None)
+        if design and record and design.scheme.engine == "PKEY" and not design.primary_key:
+            return replace(design, primary_key=record.design.primary_key)
+        return design
 
     def designs(self) -> list[TableDesign]:
-        return [design for _, place in sorted(self.tables().items()) if (design := self._describe(place))]
+        listed = self.session.run.retrying(self._listed)
+        with self._journal(writing=False) as journal:
+            names = {*listed, *(name for place, name in table_names(journal) if place == journal.place)}
+            return [design for name in sorted(names) if (design := self._design(name, listed, journal))]
 
     def find_table(self, spelt: str) -> TableDesign | None:
-        places = self.tables()
-        place = places.get(spelt.lower()) or places.get(table_name(spelt).lower())
-        design = self._describe(place) if place else None
-        if place and not design and incoming_name(place[1]).lower() in places:
-            with self.ledger(place[1], claimed=True):  # ends an overwrite that stopped between two renames
-                return self._describe(place)
-        return design
+        listed = self.session.run.retrying(self._listed)
+        for name in dict.fromkeys((spelt.lower(), table_name(spelt).lower())):
+            with self._journal(writing=False) as journal:
+                if design := self._design(name, listed, journal):
+                    return design
+                incoming = Ledger(journal, incoming_name(name)).record()
+            if incoming and incoming.phase == "swapping":
+                with self.ledger(name, claimed=True) as ledger:  # ends an overwrite between its two renames
+                    return self._design(name, listed, ledger.journal)
+        return None
 
     def table(self, spelt: str) -> TableDesign:
         if (design := self.find_table(spelt)) is None:

@@ -293,3 +293,43 @@ def test_an_overwrite_that_stopped_between_its_renames_is_finished(staged, on_st
         staged(f"COPY OVERWRITE t {CSV}")
     staged(f"COPY OVERWRITE t {CSV}")
     assert (on_stage.tables(), on_stage.values("t", "id")) == (["t"], [2])
+
+
+def test_a_key_that_the_server_hides_is_remembered(on_server, put):
+    def run(statements):
+        return ddbmigrate.sql(statements, target=on_server.address).statements[-1]
+
+    on_server.server.configure(primary_key_field=None)
+    put("a.csv", "1,x,1\n1,y,1\n")
+    put("b.csv", "1,x,2\n")
+    run("CREATE TABLE t (id BIGINT, code STRING, n INT, PRIMARY KEY (id, code))")
+    assert run("DESC t").notes[-1] == "one row is kept for each id, code"
+    for _ in range(2):
+        run(f"TRUNCATE t; COPY INTO t {CSV} FILES ('a.csv'); COPY INTO t {CSV}")
+        assert on_server.bag("t", "code", "n") == {("x", 2): 1, ("y", 1): 1}
+
+
+@pytest.mark.parametrize("source", ["", "/in", "/in/*.csv", "/in/a.csv"])
+def test_a_file_that_load_brought_is_not_copied_again(staged, on_stage, put, source):
+    put("in/a.csv", "id,code\n1,x\n")
+    ddbmigrate.load(f"volume:user://~{source}", on_stage.address, as_name="t")
+    put("in/b.csv", "id,code\n2,y\n")
+    assert [row[1] for row in staged(f"COPY INTO t {HEADED}").rows] == ["SKIPPED", "SUCCESS"]
+    with pytest.raises(StateError, match="has loaded it"):
+        staged(f"COPY INTO t FROM (SELECT * {HEADED} FILES ('in/a.csv'))")
+    put("in/a.csv", "id,code\n30,z\n")
+    with pytest.raises(StateError, match="has loaded it"):
+        staged(f"COPY INTO t {HEADED} PURGE = TRUE")
+    assert (on_stage.values("t", "id"), len(files_left())) == ([1, 2], 2)
+    staged(f"COPY INTO t {HEADED} FILES ('in/a.csv') FORCE = TRUE; COPY INTO t {HEADED}")
+    assert on_stage.values("t", "id") == [1, 2, 30]
+
+
+def test_rows_that_came_from_another_source_are_repeated_only_by_force(staged, on_stage, put):
+    put("a.csv", "id,code\n1,w\n2,x\n3,y\n4,z\n")
+    ddbmigrate.load("upload", on_stage.address, as_name="t", options={"format": "csv"})
+    with pytest.raises(UsageError, match=r"(?s)hold them twice.*FORCE = TRUE"):
+        staged(f"COPY INTO t {HEADED}")
+    assert on_stage.values("t", "id") == [1, 2, 3, 4]
+    staged(f"COPY INTO t {HEADED} FORCE = TRUE")
+    assert on_stage.values("t", "id") == [1, 1, 2, 2, 3, 3, 4, 4]

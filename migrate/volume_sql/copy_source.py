@@ -3,42 +3,34 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain, pairwise, takewhile
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.arrow_columns import source_column
-from ddbmigrate.connectors.embedded_sql import quote_name, quote_text
 from ddbmigrate.connectors.files import DataFile
 from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW, Batch, PartitionFilter, Slice, SourceTable
-from ddbmigrate.mappings.convert import convert, render
 from ddbmigrate.mappings.design import Column, TableDesign
-from ddbmigrate.mappings.errors import SourceError, UsageError
-from ddbmigrate.mappings.types import STRING, SYMBOL
+from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.types import STRING
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, SOURCE_ROW
-from ddbmigrate.volume_sql.engine import aggregate_names
-from ddbmigrate.volume_sql.history import Standing
+from ddbmigrate.volume_sql.history import Standing, source_table
 from ddbmigrate.volume_sql.lineage import ANY_COLUMN
+from ddbmigrate.volume_sql.partition_clause import condition, partition_constants
 from ddbmigrate.volume_sql.queries import open_query, scan_stream
+from ddbmigrate.volume_sql.query_shapes import is_row_wise
+from ddbmigrate.volume_sql.scan_options import reader_options
 from ddbmigrate.volume_sql.scans import (
     ScanReader,
     convertible,
     headers_of,
     is_text,
-    reader_options,
-    same_name,
+    name_key,
 )
 from ddbmigrate.volume_sql.statements import Copy, Query
 from ddbmigrate.volume_sql.workspace import Workspace
-
-# With one of these, a row of the result may depend on several rows, and so on several files.
-_ACROSS_ROWS = frozenset(
-    "DISTINCT EXCEPT FETCH GROUP HAVING INTERSECT JOIN LIMIT OFFSET ORDER OVER PIVOT QUALIFY SAMPLE "  # noqa: SIM905
-    "TABLESAMPLE UNION UNPIVOT WITH".split()
-)
 
 
 @dataclass(frozen=True)
@@ -50,22 +42,7 @@ class _Rows:
     batches: Callable[[str, int, int], Iterator[Batch]]  # takes a path, the first row and a batch's size
 
 
-def is_row_wise(query: Query | None) -> bool:
-    """Whether each file can be read without the others. Only a query that is plainly so counts."""
-    if query is None:
-        return True
-    keys = [token.key for token in query.tokens]
-    depths = list(accumulate((key == "(") - (key == ")") for key in keys))
-    at = next(n for n, token in enumerate(query.tokens) if token.value in query.relations)
-    is_alone = not depths[at] and keys[at - 1] == "FROM" and "," not in takewhile("WHERE".__ne__, keys[at:])
-    has_subquery = keys.count("SELECT") > 1 or any(pair == ("(", "FROM") for pair in pairwise(keys))
-    if has_subquery or not is_alone or len(query.relations) > 1 or not _ACROSS_ROWS.isdisjoint(keys):
-        return False
-    called = {token.value.upper() for token, following in pairwise(query.tokens) if following.key == "("}
-    return not called or called.isdisjoint(aggregate_names())
-
-
-class Feed:
+class CopySource:
     """Implements `Source`, for the threads of this process. Without files, it has a load check the counts."""
 
     notes: Sequence[str] = ()
@@ -82,58 +59,52 @@ class Feed:
         self.remarks: list[str] = []
         self._copy, self._design, self._stack = copy, design, ExitStack()
         self._constants = partition_constants(copy, design)
-        self._open = [column for column in design.columns if column.name not in self._constants]
+        self._to_fill = [column for column in design.columns if column.name not in self._constants]
         self._rows = _Rows(pa.schema([]), {}, lambda *_: iter(()))
         self.rows = self.size = 0  # of the files, before any query
-        slices = []
+        self._types = {column.name: column.type for column in design.columns}
         try:
-            if files:
-                reader = (
-                    self._read_query(space, copy.query, list(files))
-                    if copy.query
-                    else self._read(list(files))
-                )
-                self.remarks += reader.notes
-                for file, standing in files.items():
-                    rows, size = reader.rows_in(file.name), reader.size_of(file.name)
-                    self.rows, self.size = self.rows + rows, self.size + size
-                    slices.append(
-                        Slice(
-                            standing.slice,
-                            standing.fingerprint,
-                            None if copy.query else rows,
-                            size,
-                            None,
-                            file.name,
-                        )
-                    )
+            slices = self._open(space, files) if files else ()
             nothing = Batch(pa.RecordBatch.from_pylist([], self._rows.schema))
             fields = self._filled(nothing, design.names, "", 0).data.schema
         except BaseException:
             self.close()
             raise
         self._table = SourceTable(
-            source_table(self._constants),
+            source_table(condition(self._constants)),
             copy.scan.format.lower(),
             tuple(
                 replace(source_column(f), comment=c.comment)
                 for f, c in zip(fields, design.columns, strict=True)
             ),
-            tuple(slices),
+            slices,
             repeatable=copy.query is None,
             slices_are_files=True,
         )
 
+    def _open(self, space: Workspace, files: Mapping[DataFile, Standing]) -> tuple[Slice, ...]:
+        query = self._copy.query
+        reader = self._open_query(space, query, list(files)) if query else self._open_scan(list(files))
+        self.remarks += reader.notes
+        slices = []
+        for file, standing in files.items():
+            rows, size = reader.rows_in(file.name), reader.size_of(file.name)
+            self.rows, self.size = self.rows + rows, self.size + size
+            slices.append(
+                Slice(standing.slice, standing.fingerprint, None if query else rows, size, locator=file.name)
+            )
+        return tuple(slices)
+
     def _positional(self, count: int) -> list[Column] | None:
         """The columns that so many values fill. Origin columns, which `load` adds, can fill themselves."""
-        data = [column for column in self._open if column.name not in (SOURCE_FILE, SOURCE_ROW)]
-        return next((columns for columns in (self._open, data) if len(columns) == count), None)
+        data = [column for column in self._to_fill if column.name not in (SOURCE_FILE, SOURCE_ROW)]
+        return next((columns for columns in (self._to_fill, data) if len(columns) == count), None)
 
     def _by_position(self, count: int, where: str) -> list[Column]:
         if (columns := self._positional(count)) is None:
-            names = ", ".join(column.name for column in self._open)
+            names = ", ".join(column.name for column in self._to_fill)
             raise SourceError(
-                f"it has {counted(count, 'column')}, and the table takes {len(self._open)}: {names}",
+                f"it has {counted(count, 'column')}, and the table takes {len(self._to_fill)}: {names}",
                 where,
                 "Check 'sep' and 'header' in OPTIONS, or choose the columns with FROM (SELECT ...).",
             )
@@ -141,12 +112,12 @@ class Feed:
 
     def _fits_by_position(self, names: Sequence[str]) -> bool:
         """For names that are not all the table's: those that are must stand in their own places."""
-        columns, own = self._positional(len(names)), {same_name(c.name) for c in self._design.columns}
-        pairs = zip(map(same_name, names), columns or (), strict=False)
-        in_place = all(name not in own or name == same_name(column.name) for name, column in pairs)
-        return bool(columns) and in_place and not own.issuperset(map(same_name, names))
+        columns, own = self._positional(len(names)), {name_key(c.name) for c in self._design.columns}
+        pairs = zip(map(name_key, names), columns or (), strict=False)
+        in_place = all(name not in own or name == name_key(column.name) for name, column in pairs)
+        return bool(columns) and in_place and not own.issuperset(map(name_key, names))
 
-    def _read(self, files: Sequence[DataFile]) -> ScanReader:
+    def _open_scan(self, files: Sequence[DataFile]) -> ScanReader:
         scan, positional = self._copy.scan, None
         options = reader_options(scan)
         if scan.format == "CSV" and not (scan.columns or options.names):
@@ -160,7 +131,9 @@ class Feed:
                 self.remarks.append(
                     "the header's names are not the table's, so columns are filled by position"
                 )
-        reader = ScanReader(scan, files, self.address, positional or self._open, by_position=bool(positional))
+        reader = ScanReader(
+            scan, files, self.address, positional or self._to_fill, by_position=bool(positional)
+        )
         self._stack.callback(reader.close)
         names = reader.schema.names
         if scan.columns and self._fits_by_position(names):
@@ -169,21 +142,22 @@ class Feed:
         return reader
 
     def _by_name(self, names: Sequence[str]) -> dict[str, int]:
-        own = {same_name(column.name): column.name for column in self._open}
+        own = {name_key(column.name): column.name for column in self._to_fill}
         origins: dict[str, int] = {}
         for position, name in enumerate(names):
-            if same_name(name) not in own or own[same_name(name)] in origins:
+            if name_key(name) not in own or own[name_key(name)] in origins:
                 raise SourceError(
                     f"column {name!r} has no place in the table, which takes {', '.join(own.values())}",
                     self.address,
                     "Choose and order the columns with FROM (SELECT ...).",
                 )
-            origins[own[same_name(name)]] = position
-        if lacking := [name for name in own.values() if name not in (*origins, SOURCE_FILE, SOURCE_ROW)]:
+            origins[own[name_key(name)]] = position
+        filled = {*origins, SOURCE_FILE, SOURCE_ROW}
+        if lacking := [name for name in own.values() if name not in filled]:
             self.remarks.append(f"the files have no column {', '.join(lacking)}, so it is NULL in these rows")
         return origins
 
-    def _read_query(
+    def _open_query(
         self, space: Workspace, query: Query, files: Sequence[DataFile], texts: Sequence[Column] = ()
     ) -> ScanReader:
         """Only the result's columns show which of the files' must stay text, so it may open them twice."""
@@ -204,9 +178,9 @@ class Feed:
         if inferred and not texts:
             self._stack.close()
             self.remarks.clear()
-            return self._read_query(space, query, files, inferred)
+            return self._open_query(space, query, files, inferred)
         others = engine.passed_on(schema.names, set(range(len(columns))) - into_text)
-        reader.check_notation(set(map(same_name, others)))
+        reader.check_notation(set(map(name_key, others)))
         alone = is_row_wise(query)
 
         def batches(path: str, start: int, batch_bytes: int) -> Iterator[Batch]:
@@ -221,12 +195,13 @@ class Feed:
 
     def _filled(self, batch: Batch, names: Sequence[str], path: str, start: int) -> Batch:
         data, origins = batch.data, self._rows.origins
+        given_names = data.schema.names
         arrays, flaws = [], {WHOLE_ROW: batch.flaws[WHOLE_ROW]} if WHOLE_ROW in batch.flaws else {}
         for name in names:
-            column_type = self._design.type_of(name)
+            column_type = self._types[name]
             if name in origins:
                 values = data.column(origins[name])
-                if found := batch.flaws.get(data.schema.field(origins[name]).name):
+                if found := batch.flaws.get(given_names[origins[name]]):
                     flaws[name] = found
             elif name in self._constants or name == SOURCE_FILE:
                 values = pa.repeat(self._constants.get(name, path), len(data))
@@ -259,26 +234,3 @@ class Feed:
 
     def close(self) -> None:
         self._stack.close()
-
-
-def partition_constants(copy: Copy, design: TableDesign) -> dict[str, pa.Scalar]:
-    """PARTITION's values, in the table's names and types."""
-    own, constants = {same_name(column.name): column for column in design.columns}, {}
-    for name, text in copy.partition.items():
-        if (column := own.get(same_name(name))) is None:
-            raise unknown_name("column", name, design.names, "PARTITION")
-        converted = convert(pa.array([text]), STRING if column.type == SYMBOL else column.type)
-        if converted.flaws or converted.array.null_count:
-            raise UsageError(f"{text!r} is not a {column.type}", f"PARTITION ({name})", "Mend the value.")
-        constants[column.name] = converted.array[0]
-    return constants
-
-
-def condition(constants: Mapping[str, pa.Scalar]) -> str:
-    texts = {name: render(pa.repeat(value, 1))[0].as_py() for name, value in sorted(constants.items())}
-    return " AND ".join(f"{quote_name(name)} = {quote_text(text)}" for name, text in texts.items())
-
-
-def source_table(constants: Mapping[str, pa.Scalar]) -> str:
-    """What the journal files the slices under: each PARTITION has a history of its own."""
-    return f"files for {condition(constants)}" if constants else "files"

@@ -1,0 +1,35 @@
+"""What a statement hands back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ddbmigrate.mappings.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    message: str = ""
+    rows: pa.Table | None = None
+    notes: Sequence[str] = ()
+    exit_code: int = 0
+
+
+def rows_of(columns: str | pa.Schema, rows: Sequence[Sequence[object]]) -> pa.Table:
+    """`columns` may be only their names, with spaces between."""
+    names, schema = (columns.split(), None) if isinstance(columns, str) else (columns.names, columns)
+    return pa.table({name: [row[n] for row in rows] for n, name in enumerate(names)}, schema)
+
+
+def created(what: str, name: str, is_new: bool, if_missing: bool) -> Outcome:
+    if not (is_new or if_missing):
+        raise UsageError(f"the {what} {name} already exists", remedy="DROP it first, or write IF NOT EXISTS.")
+    return Outcome(f"Created {what} {name}." if is_new else f"The {what} {name} exists, and is unchanged.")
+
+
+def absent(what: str, name: str, if_present: bool) -> Outcome:
+    if not if_present:
+        remedy = f"SHOW {what.upper()}S lists them; IF EXISTS passes over a missing one."
+        raise UsageError(f"there is no {what} {name!r}", remedy=remedy)
+    return Outcome(f"There is no {what} {name}.")

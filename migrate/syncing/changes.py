@@ -3,17 +3,20 @@
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 
 import msgspec
 
 from ddbmigrate.connectors.source import Source, SourceTable, Stamp, Watchable
-from ddbmigrate.mappings.errors import SourceError, StateError
+from ddbmigrate.mappings.errors import SourceError, StateError, UsageError
+from ddbmigrate.mappings.units import listed
 from ddbmigrate.planning.selection import ChosenTable, describe_table
+from ddbmigrate.rules import beyond_partition
 from ddbmigrate.session import Session
 from ddbmigrate.writing.continuity import check_marks
 from ddbmigrate.writing.ledger import Ledger
 from ddbmigrate.writing.parts import entangled
-from ddbmigrate.writing.records import Position
+from ddbmigrate.writing.records import Part, Position
 
 _LONGEST_SLEEP_SECONDS = 2.0
 # A slice that cannot be read counts as half-written for this long after its last change, and then as damaged.
@@ -44,6 +47,13 @@ class Watch:
     def _request(self) -> str:
         return msgspec.json.encode((self.chosen.settings, self.session.public_options)).decode()
 
+    @property
+    def _loaded(self) -> set[str]:
+        return set(self.ledger.slice_names(*self.place))
+
+    def _parts(self) -> list[Part]:
+        return [part for part in self.ledger.parts() if (part.source, part.source_table) == self.place]
+
     def look(self) -> None:
         """Opens no file of the table."""
         self.checked = time.time()
@@ -69,40 +79,44 @@ class Watch:
             if now.get(name) != self.stamps[name] or 0 <= time.time() - self.stamps[name].modified < settle:
                 self.waiting[name] = "it is still being written"
 
-    def narrow_to_changes(self, leaving: Collection[str]) -> None:
+    def narrow_to_changes(self) -> None:
         """Leave the source showing the changed slices, and those whose rows are mixed with theirs."""
+        self.files.narrow(self.chosen.source_name, self._wanted())
+
+    def narrow_to_readable(self) -> None:
+        """After a failure to open the changes: have those wait that may be half-written, or raise."""
         try:
-            self._describe(self._wanted(leaving))
+            self._describe(self._wanted())
         except SourceError:
             self._hold_back_unreadable()
             try:
-                self._describe(self._wanted(leaving))
+                self._describe(self._wanted())
             except SourceError:
                 # A few files alone can be ambiguous where all together are not.
-                self._describe([name for name in self.stamps if name not in self.waiting])
+                self._describe(self.settled())
+
+    def settled(self) -> list[str]:
+        return [name for name in self.stamps if name not in self.waiting]
 
     def ready(self) -> list[str]:
         return [name for name in self.candidates if name not in self.waiting]
 
-    def renamed(self) -> list[str]:
-        """Vanished files that are here again under a new name, with their size and time as they were."""
-        if not self.vanished:
-            return []
-        loaded = set(self.ledger.slice_names(*self.place))
-        arrived = {self.stamps[name].version for name in self.ready() if name not in loaded}
-        parts = (part for part in self.ledger.parts() if (part.source, part.source_table) == self.place)
+    def leaving(self) -> list[str]:
+        """The slices whose rows are to go."""
+        if self.chosen.settings.mirror_deletions or not self.vanished:
+            return self.vanished
+        # A renamed file is here again, with its size and time as they were.
+        arrived = {self.stamps[name].version for name in set(self.ready()) - self._loaded}
         return [
-            p.slice
-            for p in parts
-            if p.slice not in self.stamps and (p.fingerprint or "").split(" ")[0] in arrived
+            part.slice
+            for part in self._parts()
+            if part.slice not in self.stamps and (part.fingerprint or "").split(" ")[0] in arrived
         ]
 
-    def _wanted(self, leaving: Collection[str]) -> list[str]:
-        changed = {*self.ready(), *leaving}
-        parts = [part for part in self.ledger.parts() if (part.source, part.source_table) == self.place]
+    def _wanted(self) -> list[str]:
+        changed, parts, settled = {*self.ready(), *self.leaving()}, self._parts(), self.settled()
         mixed = entangled(self.ledger, [part.id for part in parts if part.slice in changed])
         changed.update(part.slice for part in parts if part.id in mixed)
-        settled = [name for name in self.stamps if name not in self.waiting]
         # With no change, the newest slice still lends its columns.
         return [name for name in settled if name in changed] or settled[-1:]
 
@@ -123,8 +137,7 @@ class Watch:
 
     def check_columns(self) -> None:
         """The newest new slice must still have the columns of the newest that was loaded."""
-        loaded = set(self.ledger.slice_names(*self.place))
-        order = [name for name in self.stamps if name not in self.waiting]
+        loaded, order = self._loaded, self.settled()
         last_loaded = next((name for name in reversed(order) if name in loaded), None)
         if last_loaded in (None, *order[-1:]) or not self.files.has_fixed_columns(self.chosen.source_name):
             return
@@ -147,9 +160,33 @@ class Watch:
                     "column is then NULL.\nTo design the table anew, run `ddbmigrate load --restart`.",
                 )
 
+    def check_filter_is_kept(self, table: SourceTable, where: str | None) -> None:
+        """A sync goes on from the newest partition that was loaded, and not back for those left out."""
+        column = table.partition_column
+        if not column or (where and beyond_partition(where, column) != beyond_partition(where, None)):
+            return
+        loaded = self._loaded
+        history = set(dropwhile(lambda name: name not in loaded, reversed(self.stamps))) - loaded
+        unloaded = [piece.name for piece in table.slices if piece.rows and piece.name in history]
+        if left_out := self._passed_over(unloaded):
+            raise UsageError(
+                f"it was loaded without {listed(left_out)}, and this sync has no filter on {column}",
+                f"table {self.chosen.name}",
+                "Repeat the load's --where. To bring those partitions over too, first run `ddbmigrate load`.",
+            )
+
+    def _passed_over(self, names: list[str]) -> list[str]:
+        """Those that were there already at the last sync or, before the first, at the last load."""
+        if not names:
+            return []
+        position, loaded_at = self.ledger.positions().get(self.place), self.ledger.updated()
+        if position and "versions" in position.state:
+            return [name for name in names if name in position.state["versions"]]
+        return [name for name in names if self.stamps[name].modified < loaded_at]
+
     def remember(self) -> str:
         """Record a complete pass, so that the next opens none of these slices. Returns the position."""
-        versions = {name: stamp.version for name, stamp in self.stamps.items() if name not in self.waiting}
+        versions = {name: self.stamps[name].version for name in self.settled()}
         current_to = min((self.stamps[name].modified for name in self.waiting), default=self.checked)
         shown = next(reversed(versions), "")
         if self.ledger.record():

@@ -5,15 +5,13 @@ from typing import Protocol
 
 from ddbmigrate.connectors.sql.source import SqlSource
 from ddbmigrate.mappings.errors import UsageError
-from ddbmigrate.planning.selection import TableWork
 from ddbmigrate.session import Session
 from ddbmigrate.syncing.by_cursor import ByCursor
 from ddbmigrate.syncing.by_log import ByLog, Logs
 from ddbmigrate.syncing.follower import Follower, NeedsComparing, Progress
-from ddbmigrate.syncing.passes import SyncManner, load_tables, stopping_only
+from ddbmigrate.syncing.passes import Job, SyncManner, load_tables, stopping_only
 from ddbmigrate.syncing.proposal import propose_cursor
 from ddbmigrate.syncing.reconciling import reconcile
-from ddbmigrate.syncing.results import SyncedTable
 from ddbmigrate.syncing.schema_changes import take_in_new_columns
 from ddbmigrate.writing.delivery import pending_scopes
 from ddbmigrate.writing.journal import Journal
@@ -34,9 +32,7 @@ class Method(Protocol):
         """Bring over what has changed since, and record that; or raise `NeedsComparing`."""
 
 
-def sync_live(
-    session: Session, journal: Journal, jobs: list[tuple[SyncedTable, TableWork]], manner: SyncManner
-) -> None:
+def sync_live(session: Session, journal: Journal, jobs: Sequence[Job], manner: SyncManner) -> None:
     """The tables must be claimed."""
     tables = [Follower(session, journal, result, work, manner.dry_run) for result, work in jobs]
     logs, methods = Logs(session), dict[Follower, Method | None]()

@@ -4,12 +4,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from msgspec import structs
 
 from ddbmigrate.connectors.source import Watchable
 from ddbmigrate.connectors.sql.source import SqlSource
 from ddbmigrate.mappings.errors import Interrupted, MigrateError, UsageError
+from ddbmigrate.pipeline.examination import examine
 from ddbmigrate.pipeline.inputs import total_rows
 from ddbmigrate.pipeline.run import log
 from ddbmigrate.planning.selection import (
@@ -30,6 +32,8 @@ from ddbmigrate.writing.records import Position
 from ddbmigrate.writing.rejects_file import write_rejects
 from ddbmigrate.writing.table_load import TableLoad, name_as_recorded
 
+Job = tuple[SyncedTable, TableWork]
+
 
 @dataclass(frozen=True)
 class SyncManner:
@@ -45,13 +49,10 @@ class _Table:
     result: SyncedTable
     watches: list[Watch] = field(default_factory=list)
 
-    def leaving(self, watch: Watch) -> list[str]:
-        return watch.vanished if self.chosen.settings.mirror_deletions else watch.renamed()
-
     @property
     def may_have_changed(self) -> bool:
         is_watched = len(self.watches) == len(self.chosen.sources)
-        return not is_watched or any(watch.ready() or self.leaving(watch) for watch in self.watches)
+        return not is_watched or any(watch.ready() or watch.leaving() for watch in self.watches)
 
 
 @contextmanager
@@ -139,38 +140,57 @@ def _look(session: Session, tables: list[_Table], settle: float) -> None:
         watch.hold_back_restless(settle)
 
 
-def _bring_over(session: Session, journal: Journal, tables: list[_Table], manner: SyncManner) -> list[str]:
+def _open(session: Session, tables: list[_Table]) -> tuple[list[TableWork], list[str]]:
+    """Unchanged tables too, since a filter or rule may be meant for them alone."""
+
+    def select() -> tuple[list[TableWork], list[str]]:
+        opened = [table for table in _going(tables) if all(watch.settled() for watch in table.watches)]
+        return select_tables(session, [table.chosen for table in opened])
+
     for table in _going(tables):
         with stopping_only([table.result]):
             for watch in table.watches:
                 if watch.ready():
                     watch.check_columns()
-                watch.narrow_to_changes(table.leaving(watch))
-            if not table.watches:
-                describe_table(session, table.chosen)
-    # Unchanged tables are opened too, since a filter or rule may be meant for them alone.
-    opened = [t for t in _going(tables) if all(watch.stamps.keys() - watch.waiting for watch in t.watches)]
-    works, notes = select_tables(session, [table.chosen for table in opened])
-    by_name = {table.chosen.source_name: table for table in opened}
-    jobs = [(by_name[work.source_name], work) for work in works if by_name[work.source_name].may_have_changed]
-    for table, work in jobs:
-        work.is_syncing = True
-        work.mirrored = [(*watch.place, name) for watch in table.watches for name in table.leaving(watch)]
-    live = [(table.result, work) for table, work in jobs if any(source.is_live for source in work.inputs)]
+                watch.narrow_to_changes()
+    try:
+        return select()
+    except Interrupted:
+        raise
+    except MigrateError:
+        for table in _going(tables):  # to find those at fault
+            with stopping_only([table.result]):
+                for watch in table.watches:
+                    watch.narrow_to_readable()
+                if not table.watches:
+                    describe_table(session, table.chosen)
+        return select()
+
+
+def _bring_over(session: Session, journal: Journal, tables: list[_Table], manner: SyncManner) -> list[str]:
+    works, notes = _open(session, tables)
+    by_name = {table.chosen.source_name: table for table in tables}
+    live: list[Job] = []
+    fixed: list[Job] = []
+    for work in works:
+        if not (table := by_name[work.source_name]).may_have_changed:
+            continue
+        with stopping_only([table.result]):
+            for watch, source in product(table.watches, work.inputs):
+                if source.source is watch.source:
+                    watch.check_filter_is_kept(source.table, work.where)
+            work.is_syncing = True
+            work.mirrored = [(*watch.place, name) for watch in table.watches for name in watch.leaving()]
+            (live if any(source.is_live for source in work.inputs) else fixed).append((table.result, work))
     if live:
         from ddbmigrate.syncing.live import sync_live
 
         sync_live(session, journal, live, manner)
-    fixed = [
-        (table.result, work) for table, work in jobs if not any(source.is_live for source in work.inputs)
-    ]
     load_tables(session, journal, fixed, manner)
     return notes
 
 
-def load_tables(
-    session: Session, journal: Journal, jobs: Sequence[tuple[SyncedTable, TableWork]], manner: SyncManner
-) -> None:
+def load_tables(session: Session, journal: Journal, jobs: Sequence[Job], manner: SyncManner) -> None:
     """New tables are planned together, so that they share databases. If that stops, each tries alone."""
     first = [job for job in jobs if job[0].method == "first load"]
     alone = [job for job in jobs if job[0].method != "first load" or len(first) == 1]
@@ -183,24 +203,30 @@ def load_tables(
         _load(session, journal, [job], manner)
 
 
-def _load(
-    session: Session, journal: Journal, jobs: Sequence[tuple[SyncedTable, TableWork]], manner: SyncManner
-) -> None:
+def _load(session: Session, journal: Journal, jobs: Sequence[Job], manner: SyncManner) -> None:
     with stopping_only([result for result, _ in jobs]):
         known = [{part.slice for part in Ledger(journal, work.name).parts()} for _, work in jobs]
         loads, _ = run_loads(session, journal, [work for _, work in jobs], Manner(dry_run=manner.dry_run))
         for (result, _), load, before in zip(jobs, loads, known, strict=True):
-            _tell(result, load, before, manner.dry_run)
+            _tell(session, result, load, before, manner.dry_run)
 
 
-def _tell(result: SyncedTable, load: TableLoad, known: set[str], dry_run: bool) -> None:
+def _rows_to_write(session: Session, load: TableLoad) -> int:
+    """As the source counts or estimates them. Only what it cannot, such as a view, is read."""
+    if (rows := total_rows(load.new)) is not None:
+        return rows
+    (found,) = examine([(load.plan, load.new)], session.run, "Counting")
+    return found.rows.total()
+
+
+def _tell(session: Session, result: SyncedTable, load: TableLoad, known: set[str], dry_run: bool) -> None:
     names = dict.fromkeys(portion.slice.name for portion in load.new)
     result.new = [name for name in names if name not in known]
     result.rewritten = [name for name in names if name in known]
     result.findings, result.removed = load.findings, load.rows_removed
     result.notes += load.work.notes
     if dry_run:
-        result.written = total_rows(load.new) or 0
+        result.written = _rows_to_write(session, load)
         return
     result.written = load.written() - load.written_before
     if any(finding.decision == "rejected" for finding in load.findings):

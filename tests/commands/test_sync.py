@@ -155,3 +155,44 @@ def test_the_command_follows_until_sigterm(hdb, on_stage):
         finally:
             child.send_signal(signal.SIGTERM)
     assert child.returncode == 0
+
+
+@pytest.mark.parametrize("first_run", [ddbmigrate.load, ddbmigrate.sync])
+@pytest.mark.parametrize("rows", [None, "size > 0"])
+def test_a_forgotten_filter_brings_no_day_that_was_left_out(hdb, on_stage, first_run, rows):
+    where = " and ".join(filter(None, ["date >= '2024-01-02'", rows]))
+    first_run(hdb, on_stage.address, where=where)
+    write_day(hdb, 4, [40])
+    for _ in range(2):
+        (table,) = sync(hdb, on_stage, where=rows).tables
+        assert table.exit_code == 2 and "loaded without 2024.01.01" in table.error
+    assert on_stage.values("trade", "size") == [20, 21, 30]
+    assert only(sync(hdb, on_stage, where=where)).new == ["2024.01.04"]
+    ddbmigrate.load(hdb, on_stage.address, where=rows)
+    only(sync(hdb, on_stage, where=rows))
+    assert on_stage.values("trade", "size") == [*ALL_SIZES, 40]
+
+
+def test_a_filter_that_names_older_days_brings_them(hdb, on_stage):
+    only(sync(hdb, on_stage, where="date >= '2024-01-03'"))
+    assert only(sync(hdb, on_stage, where="date >= '2024-01-02'")).new == ["2024.01.02"]
+
+
+def test_a_sync_goes_on_from_a_load_of_the_first_days(hdb, on_stage):
+    for number in (1, 2):
+        ddbmigrate.load(hdb, on_stage.address, where=f"date = '2024-01-0{number}'")
+    assert only(sync(hdb, on_stage)).new == ["2024.01.03"]
+    assert on_stage.values("trade", "size") == ALL_SIZES
+
+
+@pytest.mark.parametrize("is_synced", [False, True])
+def test_an_old_day_that_arrives_late_is_loaded(hdb, on_stage, is_synced):
+    late = shutil.move(hdb / "2024.01.01", hdb.parent / "late")
+    ddbmigrate.load(hdb, on_stage.address)
+    if is_synced:
+        only(sync(hdb, on_stage))
+        shutil.move(late, hdb / "2024.01.01")  # with the times that it had
+    else:
+        time.sleep(0.02)  # the clock of files is coarse
+        write_day(hdb, 1, [10, 11, 10, 11])
+    assert only(sync(hdb, on_stage)).new == ["2024.01.01"]

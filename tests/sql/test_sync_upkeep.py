@@ -3,6 +3,7 @@
 import pytest
 
 import ddbmigrate
+from ddbmigrate.connectors.sql.source import SqlSource
 from tests.destinations import command
 from tests.sql.following import assert_same, create_orders, logged, synced
 
@@ -70,3 +71,21 @@ def test_new_and_vanished_tables(orders, on_stage):
     assert [(table.method, table.written) for table in result.tables] == [("binary log", 1)]
     for notes in (result.notes, ddbmigrate.verify(logged(orders), on_stage.address).notes):
         assert notes == ["orders is no longer in the source; its rows stay in the target"]
+
+
+def test_a_dry_run_counts_the_rows_of_a_view(orders, on_stage):
+    orders.run("CREATE VIEW large AS SELECT * FROM orders WHERE qty > 1")
+    assert synced(orders.address, on_stage, table="large", dry_run=True).written == 2
+
+
+def test_a_pass_describes_a_table_once(orders, on_stage, monkeypatch):
+    described, table = [], SqlSource.table
+    monkeypatch.setattr(SqlSource, "table", lambda *given: described.append(given[1]) or table(*given))
+    synced(orders.address, on_stage)
+    assert described == ["orders"]
+
+
+def test_a_table_that_cannot_be_described_stops_alone(orders, on_stage):
+    orders.run("CREATE TABLE gone (n int); CREATE VIEW broken AS SELECT * FROM gone; DROP TABLE gone")
+    broken, loaded = ddbmigrate.sync(orders.address, on_stage.address).tables
+    assert "none of its columns can be read" in broken.error and loaded.written == 3

@@ -1,5 +1,6 @@
 """What the pipeline needs from a source."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -41,6 +42,12 @@ class Slice:
     size: int = 0  # uncompressed bytes, estimated
     span: pa.Array | None = None  # the lowest and highest value of the table's `partition_column`
     locator: Any = None  # whatever `read` needs, made of JSON's types
+    # The rising rows, from 0, at which a read can begin without decoding earlier ones. None where any can.
+    seams: tuple[int, ...] | None = None
+
+    def seam_before(self, row: int) -> int:
+        """Where the work of a read from this row begins."""
+        return row if self.seams is None else self.seams[bisect_right(self.seams, row) - 1]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.mappings.buffers import Numbers, from_numpy, null_mask, raw_values
+from ddbmigrate.mappings.convert.counts import STEPS
 from ddbmigrate.mappings.design import Key, Level, Scope, TableDesign
 from ddbmigrate.mappings.murmur import murmur2
 from ddbmigrate.mappings.stored import from_stored, stored_dtype, to_stored
@@ -45,12 +46,22 @@ def rescale(stored: Numbers, given: DdbType, wanted: DdbType) -> Numbers:
     stored = stored.astype(np.int64, copy=False)
     if given == wanted or given.name not in _UNITS:
         return stored
-    unit = _UNITS[given.name]
-    if unit == "M8[ns]":
-        # numpy's own rounding overflows on the first day that NANOTIMESTAMP holds.
-        stored, unit = stored // 10**6, "M8[ms]"
-    times = (stored - _ORIGINS.get(given.name, 0)).view(unit)
-    return times.astype(_UNITS[wanted.name]).view(np.int64) + _ORIGINS.get(wanted.name, 0)
+    if given.name != "MONTH" and is_finer(given, wanted):
+        # numpy's own rounding is slow, and overflows on the first day that NANOTIMESTAMP holds.
+        step = STEPS[wanted.name][0] // STEPS[given.name][0]
+        stored = stored // step if step > 1 else stored
+        return _months_of(stored) if wanted.name == "MONTH" else stored
+    times = (stored - _ORIGINS.get(given.name, 0)).view(_UNITS[given.name])
+    return times.astype(_UNITS[wanted.name]).view(np.int64)
+
+
+def _months_of(days: Numbers) -> Numbers:
+    def months(days: Numbers) -> Numbers:
+        return days.view("M8[D]").astype("M8[M]").view(np.int64) + _ORIGINS["MONTH"]
+
+    first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
+    # The calendar is slow, and many rows usually share few days.
+    return months(np.arange(first, last + 1))[days - first] if last - first < len(days) else months(days)
 
 
 def partition_keys(values: pa.Array, column_type: DdbType, level: Level) -> pa.Array:

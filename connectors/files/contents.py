@@ -17,9 +17,15 @@ class Contents:
     notes: list[str]
     # Takes a part's number, names of columns, the first row, and the rows that a batch should have.
     read: Callable[[int, Sequence[str], int, int], Iterator[Batch]]
+    seams: list[tuple[int, ...] | None] | None = None  # of each part; see `Slice`
+
+
+def plain_type(arrow_type: pa.DataType) -> pa.DataType:
+    return arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
 
 
 def column_for(field: pa.Field, is_bounded: bool) -> SourceColumn:
     """`is_bounded` where the values are known to fit the first type, which spares a scan."""
-    column = source_column(field)
+    # Text that is coded as a dictionary is still any text, not yet a SYMBOL.
+    column = replace(source_column(field.with_type(plain_type(field.type))), arrow_type=field.type)
     return replace(column, rule=replace(column.rule, wider=())) if is_bounded else column

@@ -4,6 +4,7 @@ import codecs
 import functools
 import io
 import lzma
+import os
 import posixpath
 import re
 import tempfile
@@ -111,6 +112,19 @@ def reading(file: DataFile, *faults: type[BaseException]) -> Iterator[None]:
         raise damaged(file.name, error) from None
 
 
+def changed_meanwhile(file: DataFile) -> SourceError:
+    remedy = "Wait until it is no longer being written, then run the command again."
+    return SourceError("the file changed during the run", file.name, remedy)
+
+
+def check_unchanged(file: DataFile) -> None:
+    """For a local file that is read more than once, since rows of two versions must not mix."""
+    if not (file.filesystem or file.archive):
+        status = os.stat(file.path)
+        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
+            raise changed_meanwhile(file)
+
+
 def check_expansion(where: str, packed: int, unpacked: int) -> None:
     if unpacked > max(FREE_EXPANSION_BYTES, packed * MAX_EXPANSION):
         raise SourceError(
@@ -141,7 +155,7 @@ def _open_raw(file: DataFile) -> Any:
             raise SourceError(problem, file.archive.name, "Unpack it first.") from None
     if file.filesystem is None:
         if file.size > _TINY_BYTES:
-            return open(file.path, "rb")
+            return pa.OSFile(os.fsencode(file.path))  # Arrow reads this without the interpreter lock
         with open(file.path, "rb", buffering=0) as tiny:
             return io.BytesIO(tiny.read())
     opened = file.filesystem.open_input_file(file.path)
@@ -194,6 +208,11 @@ def open_seekable(file: DataFile) -> Iterator[Any]:
             copy.writelines(iter(lambda: stream.read(1 << 20), b""))
             copy.seek(0)
             yield copy
+
+
+def is_packed(file: DataFile) -> bool:
+    """Whether `open_seekable` has to unpack all of it."""
+    return file.archive is not None or _COMPRESSED_NAME.search(file.name) is not None
 
 
 def first_bytes(file: DataFile) -> bytes:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from ddbmigrate.mappings.units import listed
 MAX_COLUMNS = 20_000
 ROW_ID, PARENT_ROW_ID = "_row_id", "_parent_row_id"
 KeyPath = tuple[str, ...]
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Part:
     section: str = ""
     # All the parts of its table, itself included, even when only some are read.
     siblings: list["Part"] = field(default_factory=list, compare=False, repr=False)
+    _learnt: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def once(self, find: Callable[[], Found]) -> Found:
+        """What this piece of code finds out about the file, which is opened again for every read."""
+        if find.__code__ not in self._learnt:
+            self._learnt[find.__code__] = find()
+        return self._learnt[find.__code__]
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class TypedFile:
     # Takes the positions of columns, the first row, and the rows that a batch should have.
     batches: Callable[[Sequence[int], int, int], Iterator[Batch]]
     bounded: Collection[str] = ()  # integer columns that are known not to hold their type's lowest value
+    seams: tuple[int, ...] | None = None  # see `Slice`
 
 
 @dataclass

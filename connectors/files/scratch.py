@@ -1,5 +1,6 @@
 """Temporary storage. The file has no name, so the system frees it however the process ends."""
 
+import functools
 import io
 import tempfile
 import threading
@@ -74,6 +75,10 @@ class ScratchReader(io.RawIOBase):
         return count
 
 
+def _coded(indices: Fetch, dictionary: Fetch) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(indices(), dictionary(), safe=False)
+
+
 class Spill:
     """Parsed columns: the first in memory, the rest on disk as Arrow IPC."""
 
@@ -86,6 +91,8 @@ class Spill:
         if self._in_memory + size <= MEMORY_BYTES:
             self._in_memory += size
             return lambda: values
+        if pa.types.is_dictionary(values.type):
+            return functools.partial(_coded, self.store(values.indices), self.store(values.dictionary))
         batch = pa.record_batch([values], ["values"])
         message, schema = batch.serialize(), batch.schema
         start, length = self._scratch.append(message), message.size

@@ -157,8 +157,14 @@ class FileSource:
         group, contents = self._find(name)
         chosen = [f"{key}={value}" for key in _ROW_CHOOSING_OPTIONS if (value := getattr(self._options, key))]
         slices = tuple(
-            Slice(part.file.name, " ".join([f"{part.file.size}-{part.file.version}", *chosen]), rows, size)
-            for part, rows, size in zip(group.parts, contents.rows, contents.sizes, strict=True)
+            Slice(
+                part.file.name,
+                " ".join([f"{part.file.size}-{part.file.version}", *chosen]),
+                contents.rows[number],
+                contents.sizes[number],
+                seams=contents.seams[number] if contents.seams else None,
+            )
+            for number, part in enumerate(group.parts)
         )
         return SourceTable(
             name,

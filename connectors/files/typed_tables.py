@@ -6,8 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ddbmigrate.connectors.files.columns import drift_notes, folder_values, picked, table_names_of
-from ddbmigrate.connectors.files.contents import Contents, column_for
-from ddbmigrate.connectors.files.data_file import reading
+from ddbmigrate.connectors.files.contents import Contents, column_for, plain_type
+from ddbmigrate.connectors.files.data_file import changed_meanwhile, check_unchanged, is_packed, reading
 from ddbmigrate.connectors.files.formats.catalogue import Format
 from ddbmigrate.connectors.files.inference.decide import decide_all
 from ddbmigrate.connectors.files.inference.numbers import POINT
@@ -24,7 +24,8 @@ from ddbmigrate.mappings.names import unique_names
 def typed_table(parts: Sequence[Part], kind: Format, options: Options) -> Contents:
     def describe(part: Part) -> TypedFile:
         with reading(part.file), kind.reader.open_typed(part, options) as opened:
-            return opened  # closed by now: only its description is used
+            # Closed by now: only its description is used.
+            return replace(opened, seams=(0,)) if is_packed(part.file) else opened
 
     files = look_at_each(describe, parts)
     headers = [unique_names(file.schema.names) for file in files]
@@ -55,9 +56,10 @@ def typed_table(parts: Sequence[Part], kind: Format, options: Options) -> Conten
         present = [name for name in asked if name in at]
         with reading(part.file), kind.reader.open_typed(part, options) as opened:
             if (opened.rows, opened.schema) != (files[number].rows, files[number].schema):
-                raise SourceError("the file changed during the run", part.file.name, "Run the command again.")
+                raise changed_meanwhile(part.file)
             batches = opened.batches([at[name] for name in present] or [0], rows.start, step)
             for batch in rows_of(batches, 0, len(rows)) if rows else ():
+                check_unchanged(part.file)
                 found, count = dict(zip(present, batch.data.columns, strict=False)), len(batch.data)
                 found |= {
                     name: pa.repeat(constants[name][number], count) for name in asked if name in constants
@@ -67,7 +69,12 @@ def typed_table(parts: Sequence[Part], kind: Format, options: Options) -> Conten
                 yield Batch(pa.record_batch(arrays, list(asked)), flaws)
 
     sizes = [file.size * len(rows) // max(file.rows, 1) for file, rows in zip(files, ranges, strict=True)]
-    return Contents(list(columns.values()), list(map(len, ranges)), sizes, notes, read)
+    seams = [_seams_within(file.seams, rows) for file, rows in zip(files, ranges, strict=True)]
+    return Contents(list(columns.values()), list(map(len, ranges)), sizes, notes, read, seams)
+
+
+def _seams_within(seams: tuple[int, ...] | None, rows: range) -> tuple[int, ...] | None:
+    return seams and (0, *(seam - rows.start for seam in seams if seam in rows[1:]))
 
 
 def _folder_columns(parts: Sequence[Part], taken: set[str], options: Options) -> dict[str, pa.Array]:
@@ -82,14 +89,10 @@ def _folder_columns(parts: Sequence[Part], taken: set[str], options: Options) ->
     return columns
 
 
-def _plain(arrow_type: pa.DataType) -> pa.DataType:
-    return arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
-
-
 def _common_type(types: set[pa.DataType]) -> pa.DataType | None:
     if len(types) == 1:
         return next(iter(types))
-    types = set(map(_plain, types))
+    types = set(map(plain_type, types))
     if any(map(pa.types.is_floating, types)) and any(map(pa.types.is_decimal, types)):
         return None  # Arrow would round the decimals without a word
     try:
@@ -108,11 +111,10 @@ def _merged_column(
     types = {field.type for _, field in having}
     arrow_type = _common_type(types) or pa.string()
     nullable = is_lacking or any(field.nullable for _, field in having)
-    field = pa.field(name, _plain(arrow_type), nullable, having[0][1].metadata)
-    # Text that is coded as a dictionary in the file is still any text, not yet a SYMBOL.
+    field = pa.field(name, arrow_type, nullable, having[0][1].metadata)
     is_bounded = len(types) == 1 and all(own.name in file.bounded for file, own in having)
-    column = replace(column_for(field, is_bounded), arrow_type=arrow_type)
-    differing = sorted({str(_plain(kind)) for kind in types if kind != pa.null()})
+    column = column_for(field, is_bounded)
+    differing = sorted({str(plain_type(kind)) for kind in types if kind != pa.null()})
     return column, f"column {name} is {' or '.join(differing)}, read as {arrow_type}" * (len(differing) > 1)
 
 

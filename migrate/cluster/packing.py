@@ -89,7 +89,7 @@ class Packer:
         if isinstance(value, TableLoad):
             value = copy.copy(value)
             value.ledger, value.known, value.new = None, {}, []
-            value.work = replace(value.work, portions=[])
+            value.work = replace(value.work, portions=[], day_spans={})
         return value
 
 

@@ -87,7 +87,6 @@ def _table(ledger: Ledger, holders: dict[str, str]) -> TableStatus | None:
         return None
     parts, shares = {part.id: part for part in ledger.parts()}, ledger.shares()
     left = [share for share in shares if not share.is_done]
-    sizes = [sum(p.rows for p in s.pieces) if s.pieces else parts[s.part or 0].rows or 0 for s in left]
     pending_keys = {share.key for share in left}
     name = (record.replaces or record.design).name
     totals = ledger.totals()
@@ -102,7 +101,7 @@ def _table(ledger: Ledger, holders: dict[str, str]) -> TableStatus | None:
         record.mode,
         "running" if name.lower() in holders else at_rest,
         *totals,
-        sum(size - share.position for size, share in zip(sizes, left, strict=True)),
+        sum(share.rows_left(None if share.part is None else parts[share.part].rows) for share in left),
         len({share.key for share in shares} - pending_keys),
         len(pending_keys),
         sum(scope.intent is not None for scope in ledger.scopes().values()),

@@ -103,6 +103,11 @@ class Portion:
     stop: int | None = None
 
     @property
+    def place(self) -> tuple[str, str, str]:
+        """The source, its table and the slice, as the journal names them."""
+        return *self.input.place, self.slice.name
+
+    @property
     def rows(self) -> int | None:
         end = self.slice.rows if self.stop is None else self.stop
         return None if end is None else end - self.start
@@ -116,7 +121,8 @@ class Portion:
         rows, count = self.rows, -(-self.size // STRETCH_BYTES)
         if not self.input.table.repeatable or not rows or count < 2:
             return [self]
-        edges = [self.start + rows * number // count for number in range(count)]
+        seams = (self.slice.seam_before(self.start + rows * number // count) for number in range(count))
+        edges = sorted({max(seam, self.start) for seam in seams})
         stops = [*edges[1:], self.stop]
         return [replace(self, start=start, stop=stop) for start, stop in zip(edges, stops, strict=True)]
 

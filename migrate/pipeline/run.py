@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -149,6 +149,15 @@ class Run:
 
     def each(self, task: Callable[[Item], object], items: Iterable[Item]) -> None:
         deque(self.map(task, items), maxlen=0)
+
+
+def ahead(items: Iterator[Item]) -> Generator[Item]:
+    """The same items, none of which is None. Another thread makes each while the one before is in use."""
+    with ThreadPoolExecutor(1, thread_name_prefix="ddbmigrate") as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 class RateLimit:

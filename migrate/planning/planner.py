@@ -24,6 +24,7 @@ from ddbmigrate.planning.columns import (
     settle_column,
 )
 from ddbmigrate.planning.databases import Databases
+from ddbmigrate.planning.days import DaySpans
 from ddbmigrate.planning.layout import propose_layout
 from ddbmigrate.planning.levels import with_ranges_extended
 from ddbmigrate.planning.selection import TableWork, blaming_the_plan
@@ -266,6 +267,7 @@ def _plan(facts: _Facts, shape: Shape, databases: Databases, lenient: bool) -> T
     ]
     if work.name != work.source_name and not work.settings.name:
         notes.append(f"it is named {work.name} in the target, whose names are stricter")
+    work.day_spans = _day_spans(facts.found, shape.columns)
     plan = TablePlan(
         work.source_name,
         work.settings,
@@ -281,6 +283,17 @@ def _plan(facts: _Facts, shape: Shape, databases: Databases, lenient: bool) -> T
         keys_are_unique=_keys_are_unique(plan, shape, design),
         may_have_findings=_may_have_findings(plan, facts),
     )
+
+
+def _day_spans(found: Survey, columns: Sequence[ColumnPlan]) -> dict[str, DaySpans]:
+    """Of the times whose every value arrives as the survey saw it."""
+    return {
+        column.name: found.day_spans[column.source]
+        for column in columns
+        if column.source in found.day_spans
+        and not (profile := found.profiles[column.source]).target_nulls
+        and not profile.changes(column.type)
+    }
 
 
 def _is_asked(work: TableWork, column: ColumnPlan) -> bool:

@@ -19,6 +19,7 @@ from ddbmigrate.mappings.names import legal_names
 from ddbmigrate.options import as_list
 from ddbmigrate.pipeline.inputs import Input, Portion
 from ddbmigrate.planfile import line_of, merge, settings_for
+from ddbmigrate.planning.days import DaySpans
 from ddbmigrate.rules import Rules, beyond_partition, normalise, partition_filter
 from ddbmigrate.session import Session
 from ddbmigrate.settings import ColumnSettings, Mode, TableSettings
@@ -47,6 +48,7 @@ class TableWork:
     may_add_columns: bool = False
     earlier: SourceRecord | None = None  # how an earlier run mapped this source
     derived: list[str] = field(default_factory=list)  # columns that the plan added unasked
+    day_spans: dict[str, DaySpans] = field(default_factory=dict)  # of the surveyed times, by target column
 
     @property
     def mode(self) -> Mode:

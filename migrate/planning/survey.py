@@ -10,18 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.connectors.source import WHOLE_ROW, Batch
-from ddbmigrate.mappings.buffers import Numbers, from_numpy, raw_values
+from ddbmigrate.mappings.buffers import Numbers, Positions, null_mask, take
+from ddbmigrate.mappings.convert.layouts import family_of, lengths_of, numbers_of
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.mappings.partitions import rescale
 from ddbmigrate.mappings.stored import to_stored
-from ddbmigrate.mappings.types import DATE, DdbType
+from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.column_conversion import convert_column
-from ddbmigrate.pipeline.inputs import Portion, can_join, read_rows, take_batch, tasks_for, total_rows
+from ddbmigrate.pipeline.inputs import Portion, Rows, can_join, read_rows, take_batch, tasks_for, total_rows
 from ddbmigrate.pipeline.run import Run, Task
+from ddbmigrate.planning.days import DaySpan, DaySpans, days_of
 
 MAX_COUNTED_VALUES = 100_000
 _HEAD_ROWS = 20_000
+_OFFSET_BYTES = 4
+_COUNTED_AT_ONCE = 1 << 16  # numpy widens the codes first, which is quick while they fit the cache
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,16 @@ class Survey:
     rows: int = 0  # that pass the filter
     malformed: int = 0
     profiles: dict[str, Profile] = field(default_factory=dict)
+    day_spans: dict[str, DaySpans] = field(default_factory=dict)  # by column
 
     def add(self, other: "Survey") -> None:
         self.rows += other.rows
         self.malformed += other.malformed
         for name, profile in other.profiles.items():
             self.profiles.setdefault(name, Profile()).add(profile)
+        for name, by_slice in other.day_spans.items():
+            for place, spans in by_slice.items():
+                self.day_spans.setdefault(name, {}).setdefault(place, []).extend(spans)
 
 
 def survey(jobs: Sequence[tuple[Sequence[Portion], Mapping[str, Question]]], run: Run) -> list[Survey]:
@@ -92,40 +99,64 @@ def survey(jobs: Sequence[tuple[Sequence[Portion], Mapping[str, Question]]], run
 
 
 def _survey_portions(portions: Sequence[Portion], questions: Mapping[str, Question], run: Run) -> Survey:
-    def read() -> Iterator[Batch]:
+    def read() -> Iterator[list[Rows]]:
         for portion in portions:
             for rows in read_rows(portion, list(questions), run):
-                yield rows.batch
+                yield [rows]
                 run.advance(rows.original.data.num_rows)
 
-    batches: Iterable[Batch] = read()
+    groups: Iterable[list[Rows]] = read()
     if len(portions) > 1:
-        batches = list(batches)
-        if can_join(batches):
-            batches = [Batch(pa.concat_batches([batch.data for batch in batches]))]
+        groups = list(groups)
+        if can_join([rows.batch for (rows,) in groups]):
+            groups = [[rows for (rows,) in groups]]
     total = Survey()
-    for batch in batches:
-        count = sound = batch.data.num_rows
-        if malformed := [flaw.rows for flaw in batch.flaws.get(WHOLE_ROW, ())]:
-            batch = take_batch(batch, np.delete(np.arange(count), np.concatenate(malformed)))
-            sound = batch.data.num_rows
-        columns = dict(zip(batch.data.schema.names, batch.data.columns, strict=True))
-        profiles = {
-            name: profile_of(columns.get(name, pa.nulls(sound)), batch.flaws.get(name, ()), question)
-            for name, question in questions.items()
-        }
-        total.add(Survey(sound, count - sound, profiles))
+    for group in groups:
+        total.add(_survey_rows(group, questions))
     return total
 
 
+def _survey_rows(group: Sequence[Rows], questions: Mapping[str, Question]) -> Survey:
+    batch = group[0].batch if len(group) == 1 else Batch(pa.concat_batches([r.batch.data for r in group]))
+    count = batch.data.num_rows
+    if malformed := [flaw.rows for flaw in batch.flaws.get(WHOLE_ROW, ())]:
+        batch = take_batch(batch, np.delete(np.arange(count), np.concatenate(malformed)))
+    found = Survey(batch.data.num_rows, count - batch.data.num_rows)
+    columns = dict(zip(batch.data.schema.names, batch.data.columns, strict=True))
+    are_in_place = len(group) == 1 and found.rows == group[0].original.data.num_rows
+    for name, question in questions.items():
+        values = columns[name] if name in columns else pa.nulls(found.rows)
+        profile, spans = _measure(values, batch.flaws.get(name, ()), question)
+        found.profiles[name] = profile
+        if spans and not are_in_place:
+            spans = [DaySpan(0, min(span.first_day for span in spans), max(span.last_day for span in spans))]
+        for rows in group if spans else ():
+            own = found.day_spans.setdefault(name, {}).setdefault(rows.portion.place, [])
+            own += [span._replace(start=rows.start + span.start) for span in spans]
+    return found
+
+
 def profile_of(values: pa.Array, flaws: Sequence[Flaw], question: Question) -> Profile:
+    return _measure(values, flaws, question)[0]
+
+
+def _measure(values: pa.Array, flaws: Sequence[Flaw], question: Question) -> tuple[Profile, list[DaySpan]]:
+    """The spans are of a time's spread, and hold where no value is NULL."""
     profile = Profile(len(values), values.null_count, size=values.nbytes)
+    weights = None
+    if not flaws and _is_worth_coding(values, question):
+        values, weights = _distinct(values)
+        profile.size = int(lengths_of(values) @ weights) + _OFFSET_BYTES * profile.rows
+
+    def rows_at(positions: Positions) -> int:
+        return len(positions) if weights is None else int(weights[positions].sum())
+
     tried = []
     for candidate in question.candidates:
         array, found = convert_column(values, flaws, candidate, False, question.is_character)
         kinds: Counter[Kind] = Counter()
         for flaw in found:
-            kinds[flaw.kind] += len(flaw.rows)
+            kinds[flaw.kind] += rows_at(flaw.rows)
         profile.empties = max(profile.empties, kinds.pop(Kind.EMPTY_TEXT, 0))
         profile.changed[candidate] = kinds
         tried.append((kinds.total(), candidate, array))
@@ -133,41 +164,57 @@ def profile_of(values: pa.Array, flaws: Sequence[Flaw], question: Question) -> P
         if not kinds and candidate.family != "instant":
             break
     _, best, array = min(tried, key=lambda attempt: attempt[0])
-    profile.target_nulls = array.null_count
-    if best.is_array or array.null_count == len(array):
-        return profile
-    array = array.drop_null() if array.null_count and (question.spread or question.counts) else array
-    if question.spread and best.family in ("integer", "instant", "clock"):
-        numbers = to_stored(array, best)
-        ends = np.array([numbers.min(), numbers.max()])
-        profile.low, profile.high = (rescale(ends, best, DATE) if best.family == "instant" else ends).tolist()
-        if best.family == "instant":
-            profile.counts = _days(rescale(numbers, best, DATE), profile.low, profile.high)
-    if question.counts and best.family in ("integer", "text"):
-        profile.counts = _value_counts(array)
-    return profile
-
-
-def _days(days: Numbers, first: int, last: int) -> Counter[int | str] | None:
-    if first == last:
-        return Counter({first: len(days)})
-    if last - first > MAX_COUNTED_VALUES:
-        return _value_counts(from_numpy(days))
-    counts = np.bincount(days - first)
-    used = np.flatnonzero(counts)
-    return Counter(dict(zip((used + first).tolist(), counts[used].tolist(), strict=True)))
-
-
-def _value_counts(values: pa.Array) -> Counter[int | str] | None:
-    if not pa.types.is_dictionary(values.type):
-        head = values[:_HEAD_ROWS]
-        if len(values) > _HEAD_ROWS and len(pc.unique(head)) > 0.95 * _HEAD_ROWS:
-            return None
-        values = pc.dictionary_encode(values)
-    counts = np.bincount(raw_values(values.indices, np.int32), minlength=len(values.dictionary))
-    used = np.flatnonzero(counts)
-    if len(used) > MAX_COUNTED_VALUES:
-        return None
-    return Counter(
-        dict(zip(values.dictionary.take(from_numpy(used)).to_pylist(), counts[used].tolist(), strict=True))
+    profile.target_nulls = (
+        array.null_count if weights is None else profile.nulls + rows_at(np.flatnonzero(null_mask(array)))
     )
+    if best.is_array or array.null_count == len(array):
+        return profile, []
+    spans = []
+    if question.spread and best.family in ("integer", "instant", "clock"):
+        numbers = to_stored(array.drop_null() if array.null_count else array, best)
+        if best.family == "instant":
+            profile.low, profile.high, spans, profile.counts = days_of(numbers, best, MAX_COUNTED_VALUES)
+        else:
+            profile.low, profile.high = int(numbers.min()), int(numbers.max())
+    if question.counts and best.family in ("integer", "text"):
+        profile.counts = _value_counts(array, weights)
+    return profile, spans
+
+
+def _is_worth_coding(values: pa.Array, question: Question) -> bool:
+    """Whether this is text of which each distinct value had best be looked at once."""
+    if family_of(values.type) != "text" or any(c.family not in ("text", "blob") for c in question.candidates):
+        return False
+    is_plain = values.type in (pa.string(), pa.large_string())
+    return pa.types.is_dictionary(values.type) or (is_plain and question.counts and _is_repetitive(values))
+
+
+def _is_repetitive(values: pa.Array) -> bool:
+    return len(values) <= _HEAD_ROWS or len(pc.unique(values[:_HEAD_ROWS])) <= 0.95 * _HEAD_ROWS
+
+
+def _distinct(values: pa.Array) -> tuple[pa.Array, Numbers]:
+    """Each value but NULL, and how many rows hold it. A source's own dictionary may repeat a value."""
+    if not pa.types.is_dictionary(values.type):
+        values = pc.dictionary_encode(values)
+    codes = numbers_of(values.indices.drop_null() if values.null_count else values.indices)
+    counts = np.zeros(len(values.dictionary), np.int64)
+    step = max(_COUNTED_AT_ONCE, len(counts))
+    for start in range(0, len(codes), step):
+        counts += np.bincount(codes[start : start + step].astype(np.intp), minlength=len(counts))
+    used = np.flatnonzero(counts)
+    return take(values.dictionary, used), counts[used]
+
+
+def _value_counts(values: pa.Array, weights: Numbers | None) -> Counter[int | str] | None:
+    if weights is None:
+        if not (pa.types.is_dictionary(values.type) or _is_repetitive(values)):
+            return None
+        values, weights = _distinct(values)
+    if len(values) > MAX_COUNTED_VALUES:
+        return None
+    counts: Counter[int | str] = Counter()
+    for value, rows in zip(values.to_pylist(), weights.tolist(), strict=True):
+        if value is not None:
+            counts[value] += rows
+    return counts

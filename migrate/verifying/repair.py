@@ -196,7 +196,7 @@ class Repair:
                 continue
             (key,) = known_scope(load.plan, portion) or (None,)
             if key in reloaded:
-                ledger.share_out(part, {key: None})
+                ledger.share_stretch(part, key, portion)
             else:
                 tally = self.source.tallies.get(portion, Tally())
                 ledger.count(part, tally)

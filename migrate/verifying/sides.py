@@ -16,7 +16,7 @@ from ddbmigrate.pipeline.spill import Spilled, SpillReader, known_scope, spill
 from ddbmigrate.pipeline.table_plan import key_order, scope_at
 from ddbmigrate.session import Session
 from ddbmigrate.writing.counts import target_counts
-from ddbmigrate.writing.preparation import is_direct
+from ddbmigrate.writing.routes import is_direct
 from ddbmigrate.writing.table_load import TableLoad
 from ddbmigrate.writing.target_filter import TargetFilter
 

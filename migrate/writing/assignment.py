@@ -8,13 +8,14 @@ from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.conversion import Rejects, Tally, convert_rows
 from ddbmigrate.pipeline.findings import add_up, stop_if_undecided, undecided
 from ddbmigrate.pipeline.inputs import Portion, shape_rows, slice_batch
-from ddbmigrate.pipeline.spill import Spilled, SpillFile, known_scope, spill
+from ddbmigrate.pipeline.spill import Spilled, SpillFile, spill
 from ddbmigrate.session import Session
 from ddbmigrate.writing.continuity import source_record
 from ddbmigrate.writing.coordinator import check_reject_limit
-from ddbmigrate.writing.preparation import NOTHING_WRITTEN, is_direct
+from ddbmigrate.writing.preparation import NOTHING_WRITTEN
 from ddbmigrate.writing.records import TableRecord
 from ddbmigrate.writing.replacement import prepare_replacement
+from ddbmigrate.writing.routes import Route, direct_routes
 from ddbmigrate.writing.table_load import TableLoad
 
 
@@ -32,11 +33,10 @@ def save_plan(session: Session, load: TableLoad) -> None:
             load.ledger.save_source(*source.place, source_record(session, load, source))
 
 
-def add_direct(load: TableLoad, portion: Portion) -> None:
-    scope = known_scope(load.plan, portion)
-    assert scope is not None
+def _add_direct(load: TableLoad, portion: Portion, route: Route) -> None:
     part = load.ledger.add_part(portion)
-    load.ledger.share_out(part, {scope[0]: None})
+    for key, stretch in route:
+        load.ledger.share_stretch(part, key, stretch)
     load.known[part] = portion
 
 
@@ -55,7 +55,7 @@ def assign(session: Session, loads: Sequence[TableLoad]) -> None:
             with load.ledger.journal.transaction():
                 load.ledger.remove_parts(load.outdated)
                 save_plan(session, load)
-    direct = {portion for load in loads for portion in load.new if is_direct(load, portion)}
+    direct = {portion: route for load in loads for portion, route in direct_routes(load).items()}
     jobs = [(load.plan, [p for p in load.new if p not in direct], load.ledger.folder) for load in loads]
     held: dict[TableLoad, list[tuple[Portion, Spilled]]] = {load: [] for load in loads if load.is_replacing}
     for job, finished in spill(jobs, session.run, durable=True):
@@ -80,7 +80,7 @@ def assign(session: Session, loads: Sequence[TableLoad]) -> None:
             for load in loads:
                 for portion in load.new:
                     if portion in direct:
-                        add_direct(load, portion)
+                        _add_direct(load, portion, direct[portion])
 
 
 def replay_rejects(load: TableLoad) -> None:

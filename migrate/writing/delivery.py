@@ -91,7 +91,7 @@ def _write(
     run = session.run
     rate_limit = RateLimit(rows_per_second) if rows_per_second else None
     with closing(Writers(session.target)) as writers:
-        tasks = []
+        tasks, rows_left = [], 0
         for load in loads:
             coordinator = Coordinator(
                 load.ledger,
@@ -103,6 +103,7 @@ def _write(
             shares: dict[Key | None, list[Share]] = {key: [] for key in pending_scopes(load)}
             for share in pending_shares(load):
                 shares[share.key].append(share)
+                rows_left += _rows_left(load, share)
             for key, own in shares.items():
                 portions = {share.part: load.known[share.part] for share in own if share.part is not None}
                 reads = [portions[share.part or 0] for share in own if share.pieces is None]
@@ -114,21 +115,18 @@ def _write(
                     writer.batch_bytes = max(
                         min(writer.batch_bytes, int(rows_per_second * load.plan.row_bytes)), 1
                     )
-                tasks.append((load, key, Task(writer.write, reads)))
-        tasks.sort(key=lambda task: key_order(task[1]), reverse=newest_first)
+                tasks.append((load, writer, Task(writer.write, reads)))
+        tasks.sort(key=lambda task: key_order(task[1].key), reverse=newest_first)
+        for _, writer, _ in tasks if len(tasks) < run.jobs else ():
+            writer.reads_ahead = True
         if tasks:
-            run.start("Loading", sum(_rows_left(load) for load in loads))
+            run.start("Loading", rows_left)
         for (load, _, _), findings in zip(tasks, run.bulk(task for _, _, task in tasks), strict=True):
             load.findings = add_up(load.findings + findings)
 
 
-def _rows_left(load: TableLoad) -> int:
-    def rows(share: Share) -> int:
-        if share.pieces is not None:
-            return sum(piece.rows for piece in share.pieces)
-        return load.known[share.part or 0].slice.rows or 0
-
-    return sum(max(rows(share) - share.position, 0) for share in pending_shares(load))
+def _rows_left(load: TableLoad, share: Share) -> int:
+    return share.rows_left(None if share.part is None else load.known[share.part].slice.rows)
 
 
 def _create_tables(

@@ -17,7 +17,7 @@ from ddbmigrate.mappings.errors import Interrupted, StateError
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "journal.sqlite"
 _BUSY_SECONDS = 60
 
@@ -48,7 +48,7 @@ CREATE TABLE IF NOT EXISTS shares (
     id INTEGER PRIMARY KEY AUTOINCREMENT, table_id INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
     part INTEGER REFERENCES parts ON DELETE CASCADE, key TEXT NOT NULL, pieces BLOB,
     position INTEGER NOT NULL DEFAULT 0, written INTEGER NOT NULL DEFAULT 0,
-    is_done INTEGER NOT NULL DEFAULT 0, written_at REAL);
+    is_done INTEGER NOT NULL DEFAULT 0, written_at REAL, start INTEGER NOT NULL DEFAULT 0, stop INTEGER);
 CREATE INDEX IF NOT EXISTS shares_of_scope ON shares (table_id, key);
 CREATE INDEX IF NOT EXISTS shares_of_part ON shares (part);
 CREATE TABLE IF NOT EXISTS scopes (
@@ -60,6 +60,13 @@ CREATE INDEX IF NOT EXISTS rejects_of_part ON rejects (part);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# What brings a journal of each earlier format to the next.
+_UPGRADES = {
+    1: (
+        "ALTER TABLE shares ADD COLUMN start INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE shares ADD COLUMN stop INTEGER",
+    ),
+}
 
 
 class DamagedJournal(StateError):
@@ -81,13 +88,24 @@ class Journal:
             self._db = sqlite3.connect(
                 path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
+            if (version := self._version()) > FORMAT_VERSION:
                 problem = f"the journal has format {version}, and this release reads up to {FORMAT_VERSION}"
                 raise StateError(problem, str(path), "Upgrade ddbmigrate.")
             if version == 0:
                 self._create()
+            elif version < FORMAT_VERSION:
+                self._upgrade()
             self._db.execute("PRAGMA foreign_keys = ON")
+
+    def _version(self) -> int:
+        return self._db.execute("PRAGMA user_version").fetchone()[0]
+
+    def _upgrade(self) -> None:
+        with self.transaction(durable=True):
+            for version in range(self._version(), FORMAT_VERSION):  # another run may have just done it
+                for statement in _UPGRADES[version]:
+                    self._db.execute(statement)
+            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _create(self) -> None:
         # Changing the journal mode ignores the busy timeout, and two first runs may do it at once.

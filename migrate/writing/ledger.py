@@ -204,11 +204,18 @@ class Ledger:
         for part in parts:
             self.journal.execute("DELETE FROM parts WHERE id = ?", part)
 
-    def share_out(self, part: int | None, shares: Mapping[Key | None, Sequence[Piece] | None]) -> None:
-        """Record where a part's rows go."""
+    def share_out(self, part: int | None, shares: Mapping[Key | None, Sequence[Piece]]) -> None:
+        """Record where a part's spilled rows go."""
         for key, pieces in shares.items():
             statement = "INSERT INTO shares (table_id, part, key, pieces) VALUES (?, ?, ?, ?)"
-            self.journal.execute(statement, self._id, part, json.dumps(key), pieces and _encode(pieces))
+            self.journal.execute(statement, self._id, part, json.dumps(key), _encode(pieces))
+
+    def share_stretch(self, part: int, key: Key | None, stretch: Portion) -> None:
+        """Record that these rows of a part go straight to one scope."""
+        self.journal.execute(
+            "INSERT INTO shares (table_id, part, key, position, start, stop) VALUES (?, ?, ?, ?, ?, ?)",
+            *(self._id, part, json.dumps(key), stretch.start, stretch.start, stretch.stop),
+        )
 
     def add_written_share(self, part: int, key: Key | None, rows: int) -> None:
         statement = "INSERT INTO shares (table_id, part, key, written, is_done) VALUES (?, ?, ?, ?, 1)"
@@ -258,14 +265,26 @@ class Ledger:
     def rewind(self, shares: Iterable[Share]) -> None:
         """Have unconfirmed shares written again from their start."""
         for share in shares:
-            statement = (
-                "UPDATE shares SET position = 0, written = 0, is_done = 0, written_at = NULL WHERE id = ?"
+            self.journal.execute(
+                "UPDATE shares SET position = start, written = 0, is_done = 0, written_at = NULL"
+                " WHERE id = ?",
+                share.id,
             )
-            self.journal.execute(statement, share.id)
             if share.pieces is None:
-                statement = "UPDATE parts SET read = 0, filtered = 0, rejected = 0 WHERE id = ?"
-                self.journal.execute(statement, share.part)
-                self.forget_rejects(share.part)
+                self._uncount(share)
+
+    def _uncount(self, share: Share) -> None:
+        """Take back what a share read of its part. Other stretches of the part keep their counts."""
+        read, rejected = share.position - share.start, 0
+        for id_, stored in self.journal.execute("SELECT id, record FROM rejects WHERE part = ?", share.part):
+            rows = self._decode(stored, Rejects).rows
+            if share.start <= rows[0] < share.position:
+                rejected += len(rows)
+                self.journal.execute("DELETE FROM rejects WHERE id = ?", id_)
+        self.journal.execute(
+            "UPDATE parts SET read = read - ?, filtered = filtered - ?, rejected = rejected - ? WHERE id = ?",
+            *(read, read - share.written - rejected, rejected, share.part),
+        )
 
     def confirm_shares(self, *keys: Key | None) -> None:
         """The finished shares of these scopes, or of all, need never be written again."""

@@ -13,7 +13,7 @@ from ddbmigrate.pipeline.examination import all_rows, examine, merged_rows_findi
 from ddbmigrate.pipeline.findings import Finding, stop_if_undecided, undecided
 from ddbmigrate.pipeline.inputs import Portion, total_rows
 from ddbmigrate.pipeline.multisets import count_rows, without
-from ddbmigrate.pipeline.spill import by_scope, known_scope
+from ddbmigrate.pipeline.spill import by_scope
 from ddbmigrate.pipeline.table_plan import scope_at
 from ddbmigrate.planning.selection import TableWork
 from ddbmigrate.planning.spelling import LAYOUT_SETTINGS
@@ -37,14 +37,13 @@ from ddbmigrate.writing.intake import (
 )
 from ddbmigrate.writing.journal import Journal
 from ddbmigrate.writing.parts import Rereading, check_no_other_work, match_parts
+from ddbmigrate.writing.routes import CHECKED_WHOLE_BYTES, is_direct
 from ddbmigrate.writing.table_load import TableLoad, look_up, place_of
 
 NOTHING_WRITTEN = (
     "Nothing was written. Decide each of these, then run the command again.\n"
     "If the table exists, another type means loading it anew, with --restart or --mode overwrite."
 )
-# Below this size a whole extra pass costs less than a stop half-way would.
-_CHECKED_WHOLE_BYTES = 64 << 20
 _COMPARED_ROWS = 1000
 _FEWEST_TELLING_ROWS = 4  # fewer can be alike by chance
 
@@ -173,23 +172,13 @@ def plan_loads(
             )
 
 
-def is_direct(load: TableLoad, portion: Portion) -> bool:
-    """Whether the portion's rows can go straight to one scope, and be read again after a crash."""
-    source = portion.input
-    are_many_files = source.table.slices_are_files and len(source.table.slices) > 1  # quicker in groups
-    return (
-        not (source.is_live or load.is_replacing or are_many_files)
-        and known_scope(load.plan, portion) is not None
-    )
-
-
 def check_before_writing(session: Session, loads: Sequence[TableLoad]) -> None:
     """Raise for every undecided finding that can be known by now. Spilling finds those of the other rows."""
     is_doubtful = any(load.plan.may_have_findings for load in loads)
     jobs = []
     for load in loads:
         direct = [portion for portion in load.new if is_direct(load, portion)]
-        is_small = sum(portion.size for portion in load.new) <= _CHECKED_WHOLE_BYTES
+        is_small = sum(portion.size for portion in load.new) <= CHECKED_WHOLE_BYTES
         whole = load.plan.may_have_findings or (is_doubtful and is_small)
         jobs.append((load.plan, load.new if whole else direct if is_small else []))
     findings: list[Finding] = []

@@ -70,7 +70,7 @@ class Part(Struct, frozen=True):
 class Share(Struct, frozen=True):
     """The rows of one part that go to one scope.
 
-    Without `pieces` they come straight from the source, and `position` counts source rows.
+    Without `pieces` they come straight from the source, and `position` is a row of the slice.
     """
 
     id: int
@@ -80,7 +80,14 @@ class Share(Struct, frozen=True):
     position: int
     written: int
     is_done: bool
-    written_at: float | None = None  # of its last batch, until the load's final count has confirmed it
+    written_at: float | None  # of its last batch, until the load's final count has confirmed it
+    start: int  # without `pieces`: the stretch of the slice, as in `Portion`
+    stop: int | None
+
+    def rows_left(self, slice_rows: int | None) -> int:
+        """0 where only reading would tell."""
+        end = sum(piece.rows for piece in self.pieces) if self.pieces else self.stop or slice_rows or 0
+        return max(end - self.position, 0)
 
 
 class Advance(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """The worker's task: write what is left of one scope, in order, until it is done."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -16,7 +17,7 @@ from ddbmigrate.pipeline.batch_files import lost_rows_error
 from ddbmigrate.pipeline.conversion import typed_batches
 from ddbmigrate.pipeline.findings import Finding, stop_if_undecided
 from ddbmigrate.pipeline.inputs import Portion
-from ddbmigrate.pipeline.run import RateLimit, Run, log
+from ddbmigrate.pipeline.run import RateLimit, Run, ahead, log
 from ddbmigrate.pipeline.spill import SpillReader
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_at
 from ddbmigrate.writing.coordinator import REPAIR, Coordinator
@@ -71,17 +72,20 @@ class ScopeWriter:
     run: Run
     rate_limit: RateLimit | None
     batch_bytes: int = BATCH_BYTES
+    reads_ahead: bool = False  # for when there are more workers than scopes
 
     def write(self) -> list[Finding]:
         """Every try starts from the journal, so none can repeat or skip a row. Returns decided findings."""
         failures = 0
         while True:
             try:
-                for steps in self._batches(self.coordinator.begin(self.key)):
-                    found = [finding for step in steps for finding in step.findings]
-                    stop_if_undecided(found, _STOPPED_HERE)
-                    self._append(steps, found)
-                    failures = 0
+                batches = self._batches(self.coordinator.begin(self.key))
+                with closing(ahead(batches) if self.reads_ahead else batches) as batches:
+                    for steps in batches:
+                        found = [finding for step in steps for finding in step.findings]
+                        stop_if_undecided(found, _STOPPED_HERE)
+                        self._append(steps, found)
+                        failures = 0
                 return self.coordinator.findings(self.key)
             except BatchTooLarge:
                 if self.batch_bytes <= _SMALLEST_BATCH_BYTES:
@@ -98,7 +102,7 @@ class ScopeWriter:
                 problem = f"someone else added or removed rows during the load: {mismatch.problem}"
                 raise CountMismatch(problem, f"table {self.plan.design.name}, {place}", REPAIR) from None
 
-    def _batches(self, shares: Sequence[Share]) -> Iterator[list[_Step]]:
+    def _batches(self, shares: Sequence[Share]) -> Generator[list[_Step]]:
         """Small steps are sent together; a large one goes alone, uncopied."""
         steps: list[_Step] = []
         size = 0
@@ -121,7 +125,7 @@ class ScopeWriter:
 
     def _from_source(self, share: Share) -> Iterator[_Step]:
         assert share.part is not None
-        portion = replace(self.portions[share.part], start=share.position)
+        portion = replace(self.portions[share.part], start=share.position, stop=share.stop)
         copy = portion.input.copy_of(portion.slice)
         if copy and share.position and not copy.exists():
             raise lost_rows_error(copy)

@@ -1,11 +1,14 @@
 """Arrow IPC files (Feather 2) and streams."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 
 from ddbmigrate.connectors.files.data_file import open_seekable
+from ddbmigrate.connectors.files.formats.blocks import cheapest_column, read_by_block
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import Part, TypedFile, rows_of
 from ddbmigrate.connectors.source import Batch
@@ -14,24 +17,47 @@ from ddbmigrate.connectors.source import Batch
 @contextmanager
 def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
     with open_seekable(part.file) as stream:
-        is_file = stream.read(6) == b"ARROW1"
+        yield _open_file(stream, part) if stream.read(6) == b"ARROW1" else _open_stream(stream, part)
 
-        def reopened() -> pa.RecordBatchReader:
-            stream.seek(0)
-            if not is_file:
-                return pa.ipc.open_stream(stream)
-            file = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
-            return pa.RecordBatchReader.from_batches(
-                file.schema, map(file.get_batch, range(file.num_record_batches))
-            )
 
-        def checked(columns: Sequence[int]) -> Iterator[Batch]:
-            for data in reopened():
-                data = data.select(columns)
-                data.validate(full=True)  # nothing else stands between a damaged offset and a crash
-                yield Batch(data)
+def _checked(data: pa.RecordBatch) -> Batch:
+    data.validate(full=True)  # nothing else stands between a damaged offset and a crash
+    return Batch(data)
 
-        schema, rows, size = reopened().schema, 0, 0
-        for data in reopened():
-            rows, size = rows + len(data), size + data.get_total_buffer_size()
-        yield TypedFile(schema, rows, size, lambda columns, start, _: rows_of(checked(columns), start, rows))
+
+def _open_file(stream: Any, part: Part) -> TypedFile:
+    @functools.cache
+    def reader(*columns: int) -> Any:
+        """Of these rising columns, or all. Others are not even decompressed."""
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(columns) or None)
+        return pa.ipc.open_file(stream, options=options)
+
+    def measure() -> tuple[list[int], int]:
+        narrow = reader(*cheapest_column(reader().schema))
+        counts = [len(narrow.get_batch(number)) for number in range(narrow.num_record_batches)]
+        if not any(counts):
+            return counts, 0
+        largest = reader().get_batch(counts.index(max(counts)))
+        return counts, largest.nbytes * sum(counts) // len(largest)
+
+    def read(number: int, columns: Sequence[int], step: int) -> Iterator[Batch]:
+        places = {column: place for place, column in enumerate(sorted(columns))}
+        yield _checked(reader(*places).get_batch(number).select([places[column] for column in columns]))
+
+    return read_by_block(reader().schema, *part.once(measure), read)
+
+
+def _open_stream(stream: Any, part: Part) -> TypedFile:
+    def reopened() -> pa.RecordBatchReader:
+        stream.seek(0)
+        return pa.ipc.open_stream(stream)
+
+    def measure() -> tuple[int, int]:
+        sizes = [(len(data), data.get_total_buffer_size()) for data in reopened()]
+        return sum(rows for rows, _ in sizes), sum(size for _, size in sizes)
+
+    def batches(columns: Sequence[int], start: int, step: int) -> Iterator[Batch]:
+        return rows_of((_checked(data.select(columns)) for data in reopened()), start, rows)
+
+    rows, size = part.once(measure)
+    return TypedFile(reopened().schema, rows, size, batches, seams=(0,))

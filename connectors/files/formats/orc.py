@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from pyarrow import orc
 
 from ddbmigrate.connectors.files.data_file import open_seekable
+from ddbmigrate.connectors.files.formats.blocks import cheapest_column, read_by_block
 from ddbmigrate.connectors.files.options import Options
-from ddbmigrate.connectors.files.pieces import Part, TypedFile, rows_of
+from ddbmigrate.connectors.files.pieces import Part, TypedFile
 from ddbmigrate.connectors.source import Batch
 
 
@@ -18,19 +19,15 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
         names = opened.schema.names
         by_name = len(set(names)) == len(names) and not any("." in name for name in names)
 
-        def stripes(columns: Sequence[int]) -> Iterator[Batch]:
+        def read(number: int, columns: Sequence[int], step: int = 0) -> Iterator[Batch]:
             wanted = [names[position] for position in columns]
-            for number in range(opened.nstripes):
-                yield Batch(
-                    opened.read_stripe(number, wanted if by_name else None).select(
-                        wanted if by_name else columns
-                    )
-                )
+            stripe = opened.read_stripe(number, wanted if by_name else None)
+            yield Batch(stripe.select(wanted if by_name else columns))
+
+        def count_rows() -> list[int]:
+            column = cheapest_column(opened.schema)
+            counts = [len(next(read(number, column)).data) for number in range(opened.nstripes - 1)]
+            return [*counts, opened.nrows - sum(counts)]
 
         size = max(part.file.size, 8 * opened.nrows * len(names))
-        yield TypedFile(
-            opened.schema,
-            opened.nrows,
-            size,
-            lambda columns, start, _: rows_of(stripes(columns), start, opened.nrows),
-        )
+        yield read_by_block(opened.schema, part.once(count_rows), size, read)

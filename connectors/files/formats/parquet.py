@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ddbmigrate.connectors.files.data_file import open_seekable
+from ddbmigrate.connectors.files.formats.blocks import read_by_block
 from ddbmigrate.connectors.files.options import Options
-from ddbmigrate.connectors.files.pieces import Part, TypedFile, rows_of
+from ddbmigrate.connectors.files.pieces import Part, TypedFile
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.buffers import from_numpy, null_mask, raw_values
 from ddbmigrate.mappings.flaws import Flaw
@@ -28,7 +30,8 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
     with open_seekable(part.file) as stream:
         metadata = pq.read_metadata(stream)
         asked = range(metadata.num_row_groups) if options.row_groups is None else options.row_groups
-        groups = {n: metadata.row_group(n) for n in range(metadata.num_row_groups)[asked.start : asked.stop]}
+        numbers = range(metadata.num_row_groups)[asked.start : asked.stop]
+        groups = [metadata.row_group(number) for number in numbers]
         opener = functools.partial(
             pq.ParquetFile,
             stream,
@@ -37,35 +40,32 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
             pre_buffer=False,
             page_checksum_verification=True,
         )
-        opened = opener(read_dictionary=_repetitive_text(metadata, list(groups.values())))
+        opened = opener(read_dictionary=part.once(lambda: _repetitive_text(metadata, groups)))
         schema = opened.schema_arrow
+        bounded = part.once(lambda: _bounded(schema, metadata, groups))
         names = schema.names
         int96 = [
             leaf.path for leaf in metadata.schema if leaf.physical_type == "INT96" and leaf.path in names
         ]
-        for name in (far := [name for name in int96 if _beyond_nanoseconds(opener, name)]):
+        far = part.once(lambda: [name for name in int96 if _beyond_nanoseconds(opener, name)])
+        for name in far:
             schema = schema.set(names.index(name), pa.field(name, pa.timestamp("us")))
-        rows = sum(group.num_rows for group in groups.values())
+        by_name = len(set(names)) == len(names)
 
-        def batches(columns: Sequence[int], start: int, step: int) -> Iterator[Batch]:
-            wanted = [names[position] for position in columns]
-            by_name = len(set(names)) == len(names)
-            for number, group in groups.items():
-                if start < group.num_rows:
-                    read = functools.partial(_read_group, number=number, step=step)
-                    found: Iterator[Batch] = (
-                        Batch(d.select(wanted if by_name else columns))
-                        for d in read(opened, wanted if by_name else None)
-                    )
-                    for name in set(far).intersection(wanted):
-                        found = _with_far_times(
-                            found, name, read(opener(coerce_int96_timestamp_unit="ms"), [name])
-                        )
-                    yield from rows_of(found, start, group.num_rows)
-                start -= group.num_rows
+        def read(position: int, columns: Sequence[int], step: int) -> Iterator[Batch]:
+            wanted = [names[column] for column in columns]
+            group = functools.partial(_read_group, number=numbers[position], step=step)
+            found: Iterator[Batch] = (
+                Batch(data.select(wanted if by_name else columns))
+                for data in group(opened, wanted if by_name else None)
+            )
+            for name in set(far).intersection(wanted):
+                found = _with_far_times(found, name, group(opener(coerce_int96_timestamp_unit="ms"), [name]))
+            return found
 
-        size = max(sum(group.total_byte_size for group in groups.values()), 8 * rows * len(names))
-        yield TypedFile(schema, rows, size, batches, _bounded(schema, metadata, list(groups.values())))
+        counts = [group.num_rows for group in groups]
+        size = max(sum(group.total_byte_size for group in groups), 8 * sum(counts) * len(names))
+        yield replace(read_by_block(schema, counts, size, read), bounded=bounded)
 
 
 def _read_group(opened: Any, names: list[str] | None, number: int, step: int) -> Iterator[pa.RecordBatch]:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ddbmigrate.connectors.files.inference import numbers, times
 from ddbmigrate.connectors.files.inference.numbers import COMMA, POINT
@@ -18,6 +19,7 @@ UNCLEAR_POINT = (
     "is text, because its points may separate thousands or decimals; "
     "say which with --option decimal=. or --option decimal=,"
 )
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _LONG_DIGITS = 19
 _SHORT_DATE = re.compile(r"(\d\d?([-/])\d\d?\2|\d\d\.\d\d\.|\d\d?[- ][A-Za-z]{3}[- ])\d\d( +\d\d?:\d\d.*)?")
 _AMOUNT = re.compile(r"-?[$€£¥￥] ?-?[\d.,]+|-?[\d.,]+( ?[$€£%元]| [A-Za-z]{1,3})|-?\d[\d.,\s]*[.,]\d{1,2}")
@@ -54,6 +56,8 @@ class Decision:
     def finish(self, stored: pa.Array, options: Options) -> pa.Array:
         if stored.type == self.arrow_type:
             return stored
+        if self.arrow_type == CODED_TEXT:
+            return pc.dictionary_encode(_text().finish(stored, options))
         if stored.type == pa.binary():
             return pa.array([None if v is None else f"0x{v.hex()}" for v in stored.to_pylist()], pa.string())
         if stored.type == pa.int64() and pa.types.is_decimal(self.arrow_type):
@@ -98,10 +102,12 @@ def decide_all(
     profiles: Mapping[str, Profile], options: Options, shown: str | None, where: str
 ) -> dict[str, Decision]:
     """By column name. `shown` is the notation of the files as a whole."""
-    return {
-        name: _decide(f"{where}, column {name}", profile, options, shown)
-        for name, profile in profiles.items()
-    }
+    decisions = {}
+    for name, profile in profiles.items():
+        decision = _decide(f"{where}, column {name}", profile, options, shown)
+        is_coded = profile.is_repetitive and decision.arrow_type == pa.string()
+        decisions[name] = replace(decision, arrow_type=CODED_TEXT) if is_coded else decision
+    return decisions
 
 
 def _decide(where: str, profile: Profile, options: Options, shown: str | None) -> Decision:

@@ -21,6 +21,8 @@ NULL_MARKERS = ("NULL", "null", "Null", "NA", "N/A", "n/a", "#N/A", "\\N", "None
 _PATTERNS = {**numbers.PATTERNS, **times.PATTERNS, BOOL: "(?i:true|false)"}
 _COMPILED = {name: re.compile(pattern) for name, pattern in _PATTERNS.items()}
 _SAMPLE = 50
+_FEWEST_CODED_ROWS = 1000
+_ROWS_PER_CODE = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Profile:
     longest: int = 0
     example: str = ""
     odd: str | None = None  # a value that keeps a column of mostly numbers or dates as text
+    is_repetitive: bool | None = None  # whether its text is stored as dictionaries; None if too short to tell
 
     def merged(self, other: "Profile") -> "Profile":
         fits, odd = self.fits if other.fits is None else other.fits, self.odd or other.odd
@@ -50,6 +53,9 @@ class Profile:
             max(self.longest, other.longest),
             self.example or other.example,
             odd,
+            other.is_repetitive
+            if self.is_repetitive is None
+            else self.is_repetitive and other.is_repetitive is not False,
         )
 
 
@@ -58,6 +64,7 @@ class Profiler:
     options: Options
     keep_text: frozenset[str] = frozenset()  # columns to measure in full and to store unparsed
     _known_text: set[str] = field(default_factory=set)
+    _known_diverse: set[str] = field(default_factory=set)
 
     def read(self, column: pa.Field, values: pa.Array) -> tuple[Profile, pa.Array]:
         """The run's profile, and what to store of it."""
@@ -79,9 +86,25 @@ class Profiler:
             profile, stored = self._read(column, values, profile, key in self.keep_text)
         if profile.fits == {}:
             self._known_text.add(column.name)
-        if stored.type == pa.string():
-            profile = replace(profile, longest=longest(stored), has_nul=has_nul(stored))
+        if stored.type != pa.string():
+            return profile, stored
+        text, is_repetitive = stored, None
+        if profile.fits == {} and len(text) >= _FEWEST_CODED_ROWS:
+            coded = self._coded(column.name, text)
+            is_repetitive = coded is not None
+            if coded is not None:
+                text, stored = coded.dictionary, coded
+        profile = replace(profile, longest=longest(text), has_nul=has_nul(text), is_repetitive=is_repetitive)
         return profile, stored
+
+    def _coded(self, name: str, text: pa.Array) -> pa.Array | None:
+        """As a dictionary, which every later pass then need not make; None where that would not pay."""
+        if name not in self._known_diverse:
+            coded = pc.dictionary_encode(text)
+            if len(coded.dictionary) * _ROWS_PER_CODE <= len(text):
+                return coded
+            self._known_diverse.add(name)
+        return None
 
     def _as_asked(self, values: pa.Array) -> pa.Array:
         if self.options.trim:

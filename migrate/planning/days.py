@@ -1,0 +1,55 @@
+"""How a time column's rows are spread over days, and where in their slices each day lies."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from ddbmigrate.mappings.buffers import Numbers
+from ddbmigrate.mappings.partitions import rescale
+from ddbmigrate.mappings.types import DATE, DdbType
+
+_FEWEST_ROWS_IN_A_SPAN = 100  # on average; where the day changes more often, the rows count as unsorted
+
+
+class DaySpan(NamedTuple):
+    """Rows from `start` up to the next span's, none of them outside these days."""
+
+    start: int
+    first_day: int
+    last_day: int
+
+
+DaySpans = dict[tuple[str, str, str], list[DaySpan]]  # by `Portion.place`
+
+
+class Days(NamedTuple):
+    first: int
+    last: int
+    spans: list[DaySpan]
+    rows: Counter[int | str] | None  # by day; None if there are over `most_days`
+
+
+def days_of(times: Numbers, time_type: DdbType, most_days: int) -> Days:
+    """Of one or more stored times, none of them NULL."""
+    first, last = rescale(np.array([times.min(), times.max()]), time_type, DATE).tolist()
+    spans = [DaySpan(0, first, last)]
+    if first == last:
+        return Days(first, last, spans, Counter({first: len(times)}))
+    days = rescale(times, time_type, DATE)
+    changes = days[1:] != days[:-1]
+    if np.count_nonzero(changes) * _FEWEST_ROWS_IN_A_SPAN < len(days):
+        starts = np.append(0, np.flatnonzero(changes) + 1)
+        days, sizes = days[starts], np.diff(starts, append=len(days))
+        spans = list(map(DaySpan, starts.tolist(), days.tolist(), days.tolist()))
+    else:
+        sizes = None
+    if last - first <= most_days:
+        counts = np.bincount(days - first, sizes).astype(np.int64)
+        used = np.flatnonzero(counts) + first
+        counts = counts[used - first]
+    else:
+        used, places = np.unique(days, return_inverse=True)
+        counts = np.bincount(places, sizes).astype(np.int64)
+    rows = Counter(dict(zip(used.tolist(), counts.tolist(), strict=True))) if len(used) <= most_days else None
+    return Days(first, last, spans, rows)

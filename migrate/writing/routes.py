@@ -1,0 +1,81 @@
+"""Which rows go from their source straight to a scope. All others are sorted through spill files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from ddbmigrate.mappings.design import Key, Level
+from ddbmigrate.mappings.partitions import is_finer, partition_keys
+from ddbmigrate.mappings.stored import from_stored
+from ddbmigrate.mappings.types import DATE
+from ddbmigrate.pipeline.inputs import Portion
+from ddbmigrate.pipeline.spill import known_scope
+from ddbmigrate.pipeline.table_plan import scope_level
+from ddbmigrate.planning.days import DaySpan
+from ddbmigrate.writing.table_load import TableLoad
+
+# Below this size a whole pass before the first write costs less than a stop half-way would.
+CHECKED_WHOLE_BYTES = 64 << 20
+_SMALLEST_STRETCH_BYTES = 2 << 20  # on average; smaller ones are quicker read in groups
+
+# A portion in stretches, each with the one scope that it goes to.
+Route = list[tuple[Key | None, Portion]]
+
+
+def is_direct(load: TableLoad, portion: Portion) -> bool:
+    """Whether the portion's rows can go straight to one scope, and be read again after a crash."""
+    source = portion.input
+    are_many_files = source.table.slices_are_files and len(source.table.slices) > 1  # quicker in groups
+    return (
+        not (source.is_live or load.is_replacing or are_many_files)
+        and known_scope(load.plan, portion) is not None
+    )
+
+
+def direct_routes(load: TableLoad) -> dict[Portion, Route]:
+    """For those of the new portions that need no spill."""
+    routes = {}
+    for portion in load.new:
+        if is_direct(load, portion) and (scope := known_scope(load.plan, portion)):
+            routes[portion] = [(scope[0], portion)]
+    return routes or _routes_by_day(load)
+
+
+def _routes_by_day(load: TableLoad) -> dict[Portion, Route]:
+    """Where the survey found each scope's rows together. All portions or none, which keeps their order."""
+    design, size = load.plan.design, sum(portion.size for portion in load.new)
+    if load.existing or not design.levels or size <= CHECKED_WHOLE_BYTES:
+        return {}
+    number = scope_level(design)
+    level, spans = design.levels[number], load.work.day_spans.get(design.partition_columns[number])
+    if spans is None or level.kind not in ("VALUE", "RANGE") or not is_finer(DATE, level.type):
+        return {}
+    routes = {}
+    for portion in load.new:
+        is_repeatable = portion.input.table.repeatable and not portion.input.is_live
+        route = _route(portion, spans.get(portion.place, ()), level) if is_repeatable else None
+        if route is None:
+            return {}
+        routes[portion] = route
+    stretches = [stretch for route in routes.values() for _, stretch in route]
+    wasted = sum(stretch.start - stretch.slice.seam_before(stretch.start) for stretch in stretches)
+    is_quicker = 2 * wasted <= sum(portion.rows or 0 for portion in load.new)
+    return routes if is_quicker and len(stretches) * _SMALLEST_STRETCH_BYTES <= size else {}
+
+
+def _route(portion: Portion, spans: Sequence[DaySpan], level: Level) -> Route | None:
+    if not spans:
+        return [] if portion.rows == 0 else None
+    starts, *ends = np.array(spans).T
+    first, last = (partition_keys(from_stored(days.astype(np.int32), DATE), DATE, level) for days in ends)
+    if first.null_count or first != last:
+        return None
+    keys = first.to_numpy()
+    changes = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1)
+    edges = [0, *starts[changes[1:]].tolist(), None]
+    return [
+        (key, replace(portion, start=start, stop=stop))
+        for key, (start, stop) in zip(keys[changes].tolist(), pairwise(edges), strict=True)
+    ]

@@ -86,7 +86,7 @@ def explained(error: Exception, where: str) -> MigrateError:
 class Connection:
     def __init__(self, server: ServerAddress) -> None:
         self._where = str(server)
-        with self.explaining():
+        with self._explaining():
             self._session = pymysql.connect(**login(server), database=server.path, defer_connect=True)
             self._log_in()
             # Text comes as it is stored: converting would cost the server time, and can change it.
@@ -104,14 +104,14 @@ class Connection:
         self._session._read_timeout = None
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def _explaining(self) -> Iterator[None]:
         try:
             yield
         except (pymysql.Error, OSError) as error:
             raise explained(error, self._where) from None
 
     def ask(self, statement: str) -> list[Row]:
-        with self.explaining(), self._session.cursor() as cursor:
+        with self._explaining(), self._session.cursor() as cursor:
             cursor.execute(statement)
             # MySQL 8 gives parts of its catalogue as bytes.
             return [[cell.decode() if isinstance(cell, bytes) else cell for cell in row] for row in cursor]
@@ -123,24 +123,30 @@ class Connection:
         return [Field(p.name, p.type_code, p.flags, p.charsetnr, p.length, p.scale) for p in packets]
 
     @contextmanager
-    def prepared(self, statement: str) -> Iterator[tuple[int, list[Field]]]:
-        """A statement's handle and columns. Prepared statements send numbers and dates in binary."""
-        with self.explaining():
+    def _preparing(self, statement: str) -> Iterator[tuple[int, int]]:
+        """A statement's handle, and the number of its columns, whose descriptions come next."""
+        with self._explaining():
             self._session._execute_command(COMMAND.COM_STMT_PREPARE, statement)
-            handle, columns, markers = struct.unpack_from(
-                "<xIHH", self._session._read_packet().get_all_data()
-            )
+            reply = self._session._read_packet().get_all_data()
+            handle, columns, markers = struct.unpack_from("<xIHH", reply)
             if markers:
-                raise UsageError(
-                    "the query has a ? with no value", "--query", "Write the value in its place."
-                )
-            yield handle, self._fields(columns)
+                remedy = "Write the value in its place."
+                raise UsageError("the query has a ? with no value", "--query", remedy)
+            yield handle, columns
             self._session._execute_command(COMMAND.COM_STMT_CLOSE, struct.pack("<I", handle))
 
-    def execute(self, handle: int) -> list[Field]:
-        """The rows then follow through `receive`."""
-        self._session._execute_command(COMMAND.COM_STMT_EXECUTE, struct.pack("<IBI", handle, 0, 1))
-        return self._fields(self._session._read_packet().read_length_encoded_integer())
+    def describe(self, statement: str) -> list[Field]:
+        with self._preparing(statement) as (_, columns):
+            return self._fields(columns)
+
+    @contextmanager
+    def executed(self, statement: str) -> Iterator[list[Field]]:
+        """Its columns; its rows follow through `receive`. Being prepared, it sends numbers in binary."""
+        with self._preparing(statement) as (handle, columns):
+            for _ in range(columns + (columns > 0)):
+                self._session._read_packet()  # the result describes its columns again
+            self._session._execute_command(COMMAND.COM_STMT_EXECUTE, struct.pack("<IBI", handle, 0, 1))
+            yield self._fields(self._session._read_packet().read_length_encoded_integer())
 
     def receive(self, into: memoryview) -> int:
         """At least one byte."""

@@ -72,8 +72,9 @@ class MySql:
         return relation
 
     def describe_query(self, query: str) -> Relation:
-        with self._pool.borrowed() as connection, connection.prepared(query) as (_, fields):
-            check_query_columns([field.name for field in fields])
+        with self._pool.borrowed() as connection:
+            fields = connection.describe(query)
+        check_query_columns([field.name for field in fields])
         # MariaDB 10.10 and later number some collations only in the second table.
         rows = self.ask(_CHARSETS) + [row for row in self.ask(_MARIADB_CHARSETS) if len(row) == 2]
         charsets = {int(number): name for number, name in rows}

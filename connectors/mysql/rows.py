@@ -1,10 +1,12 @@
 """Streams a result from the socket into Arrow batches, in bounded memory."""
 
+import math
 import struct
 import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.err import raise_mysql_exception
@@ -44,6 +46,11 @@ def _layout(field: Field, column: SourceColumn) -> int:
         is_short = declared.precision <= 18 and declared.scale == field.scale
         return kernels.DECIMAL if is_short else kernels.BYTES
     return _LAYOUTS.get(field.code, kernels.BYTES)
+
+
+def _room(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Numbers:
+    """From Arrow's pool. Clearing numpy's fresh huge pages takes longer than reading a small table."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize))
 
 
 def _bytes(data: Numbers, cells: Numbers, states: Numbers) -> pa.Array:
@@ -121,8 +128,8 @@ class _Decoder:
         self._fields, self._columns = fields, columns
         self._layouts = np.array([_layout(*pair) for pair in zip(fields, columns, strict=True)], np.int64)
         self._scales = np.array([field.scale for field in fields], np.int64)
-        self._cells = np.empty((len(fields), capacity), np.int64)
-        self._states = np.empty((len(fields), capacity), np.uint8)
+        self._cells = _room((len(fields), capacity), np.int64)
+        self._states = _room((len(fields), capacity), np.uint8)
         self.rows = 0
 
     def decode(self, data: Numbers, start: int, filled: int, joined: bool = False) -> tuple[int, int]:
@@ -156,12 +163,11 @@ def batches(
     batch_bytes: int,
 ) -> Iterator[Batch]:
     """The named ones of a statement's columns. Only the server's end-of-rows packet ends them."""
-    with connection.prepared(statement) as (handle, _):
-        fields = connection.execute(handle)
+    with connection.executed(statement) as fields:
         if len(fields) != len(columns):
             raise SourceError("the query's columns have changed", "--query", "Run again.")
         size = min(max(batch_bytes, 1024), _BUFFER_BYTES)
-        data = np.empty(size + kernels.SLACK, np.uint8)
+        data = _room((size + kernels.SLACK,), np.uint8)
         # An odd capacity keeps the columns' cells from competing for the same cache lines.
         decoder = _Decoder(fields, columns, size // (8 * len(columns)) | 1)
         room = data.data[:size]

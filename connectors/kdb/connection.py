@@ -35,6 +35,11 @@ class Message(NamedTuple):
     body: Numbers  # expanded
 
 
+class Reply(NamedTuple):
+    value: Value
+    size: int  # in bytes
+
+
 class _MessageReader:
     """Stands in for qpython's reader, which would lose infinities and bytes that are not text."""
 
@@ -79,10 +84,9 @@ class Connection:
             raise SourceError(f"q answered with the error '{text}", self._where, remedy)
         return Decoder(message.body, self._where, self._encoding).whole()
 
-    def call(self, function: str, *arguments: object) -> tuple[Value, int]:
-        """The response, and its size in bytes."""
+    def call(self, function: str, *arguments: object) -> Reply:
         response = next(m for m in self.messages(function, *arguments) if m.kind == RESPONSE)
-        return self.decode(response), len(response.body)
+        return Reply(self.decode(response), len(response.body))
 
 
 @cache

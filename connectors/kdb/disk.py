@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -25,7 +26,7 @@ from ddbmigrate.connectors.kdb.parts import Part, open_part
 from ddbmigrate.connectors.kdb.schema import mixed_columns
 from ddbmigrate.connectors.kdb.simple_arrays import Flawed
 from ddbmigrate.connectors.kdb.stamps import stamp_of
-from ddbmigrate.connectors.kdb.survey import Survey, some
+from ddbmigrate.connectors.kdb.survey import Survey, listed_briefly
 from ddbmigrate.connectors.kdb.symbols import Domains
 from ddbmigrate.connectors.kdb.transcode import checked_encoding
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch, PartitionFilter, Slice, SourceTable, Stamp
@@ -35,6 +36,11 @@ _OPTIONS = ("encoding", "mixed", "partition", "segments", "sym")
 _SPLAYED_SUFFIX, _STORED_SUFFIX = "_splayed", "_stored"
 _WHOLE_TABLE = "all"
 _FILLER_BYTES = 8  # a row of the virtual column, or of one that the partition lacks
+
+
+class _Contents(NamedTuple):
+    tables: list[str]
+    others: list[str]
 
 
 def _fingerprint(parts: Sequence[Part]) -> str:
@@ -65,13 +71,12 @@ class DiskSource:
         self._narrowed: dict[str, Collection[str] | None] = {}
 
     @cached_property
-    def _root_contents(self) -> tuple[list[str], list[str]]:
-        """The root's tables, and what else lies there."""
+    def _root_contents(self) -> _Contents:
         layout = self._layout
         if not layout.has_root_tables:
-            return [], []
+            return _Contents([], [])
         if layout.only:
-            return [layout.only], []
+            return _Contents([layout.only], [])
         taken = {folder for partition in layout.partitions for folder in partition.folders}
         taken |= {os.path.dirname(folder) for folder in taken}
         tables: list[str] = []
@@ -79,12 +84,12 @@ class DiskSource:
         for entry in entries(layout.root):
             if entry.path not in taken:
                 (tables if is_table(entry.path) else others).append(entry.name)
-        return tables, [name for name in others if name not in ("sym", "par.txt")]
+        return _Contents(tables, [name for name in others if name not in ("sym", "par.txt")])
 
     @cached_property
-    def _partition_contents(self) -> tuple[list[str], list[str]]:
+    def _partition_contents(self) -> _Contents:
         if self._layout.only and self._layout.partitions:
-            return [self._layout.only], []
+            return _Contents([self._layout.only], [])
         tables: set[str] = set()
         others: set[str] = set()
         for partition in self._layout.partitions:
@@ -94,18 +99,19 @@ class DiskSource:
                 for entry in entries(folder):
                     if entry.name not in tables:
                         (tables if is_table(entry.path) else others).add(entry.name)
-        return sorted(tables), sorted(others - tables)
+        return _Contents(sorted(tables), sorted(others - tables))
 
     @property
     def notes(self) -> list[str]:
-        notes = [f"{name} is not a table, and is left out" for name in self._root_contents[1]]
+        notes = [f"{name} is not a table, and is left out" for name in self._root_contents.others]
         return notes + [
-            f"{name} in a partition is not a table, and is left out" for name in self._partition_contents[1]
+            f"{name} in a partition is not a table, and is left out"
+            for name in self._partition_contents.others
         ]
 
     def _root_tables(self, partitioned: Sequence[str]) -> dict[str, str]:
         """By the name that each goes by here."""
-        stored = self._root_contents[0]
+        stored = self._root_contents.tables
         named: dict[str, str] = {}
         for name in stored:
             shown = name
@@ -115,7 +121,7 @@ class DiskSource:
         return named
 
     def table_names(self) -> list[str]:
-        partitioned = self._partition_contents[0]
+        partitioned = self._partition_contents.tables
         names = sorted([*partitioned, *self._root_tables(partitioned)])
         if not names:
             remedy = "Name a database's root, a partition, a splayed table or a flat table's file."
@@ -145,14 +151,14 @@ class DiskSource:
         return self._described(name, kind, survey, [whole])
 
     def _root_path(self, name: str) -> str:
-        stored = name if name in self._root_contents[0] else None
-        stored = stored or self._root_tables(self._partition_contents[0]).get(name)
+        stored = name if name in self._root_contents.tables else None
+        stored = stored or self._root_tables(self._partition_contents.tables).get(name)
         if stored is None:
             raise unknown_name("table", name, self.table_names(), self.address)
         return os.path.join(self._layout.root, stored)
 
     def stamps(self, name: str) -> dict[str, Stamp]:
-        if name not in self._partition_contents[0]:
+        if name not in self._partition_contents.tables:
             return {_WHOLE_TABLE: stamp_of([self._root_path(name)]) or Stamp("", 0)}
         found = (
             (p.name, stamp_of(f"{folder}/{name}" for folder in p.folders)) for p in self._layout.partitions
@@ -205,7 +211,7 @@ class DiskSource:
         )
         notes = list(table.notes)
         if absent and self._narrowed.get(name) is None:
-            notes.append(f"the table is absent from {some(absent)}")
+            notes.append(f"the table is absent from {listed_briefly(absent)}")
         alias = virtual + _STORED_SUFFIX
         if virtual in survey.names():
             if alias in survey.names():

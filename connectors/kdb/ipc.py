@@ -11,7 +11,7 @@ from ddbmigrate.connectors.access import Access, ServerAddress, check_options, u
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb import queries
 from ddbmigrate.connectors.kdb.arrays import batch_of, to_arrow
-from ddbmigrate.connectors.kdb.connection import RESPONSE, Connection, LoginRefused, connect
+from ddbmigrate.connectors.kdb.connection import RESPONSE, Connection, LoginRefused, Reply, connect
 from ddbmigrate.connectors.kdb.faults import MAX_CELL_BYTES, pages
 from ddbmigrate.connectors.kdb.partitions import (
     PARTITION_TYPES,
@@ -84,7 +84,7 @@ class ProcessSource:
     def _stored_names(self) -> dict[str, np.bytes_]:
         """qpython sends numpy's bytes as a symbol."""
         with self.connected() as connection:
-            names = self._names(connection.call(queries.TABLES)[0])
+            names = self._names(connection.call(queries.TABLES).value)
         return {shown_name(name, self._encoding): np.bytes_(name) for name in names}
 
     def table_names(self) -> list[str]:
@@ -99,9 +99,9 @@ class ProcessSource:
             columns.append(replace(column, nullable=True) if shape in (None, q.MIXED) else column)
         return tuple(columns)
 
-    def _unpartitioned(self, name: str, kind: str, reply: tuple[Value, int], rows: int | None) -> SourceTable:
-        sample = self._table(reply[0])
-        row_bytes = reply[1] // max(1, sample.rows) + 1
+    def _unpartitioned(self, name: str, kind: str, reply: Reply, rows: int | None) -> SourceTable:
+        sample = self._table(reply.value)
+        row_bytes = reply.size // max(1, sample.rows) + 1
         whole = Slice(_WHOLE_TABLE, None, size=row_bytes * (rows or 0), locator={"row_bytes": row_bytes})
         return SourceTable(
             name, kind, self._columns(sample), (whole,), False, indexed=sample.keys, estimated_rows=rows
@@ -115,7 +115,7 @@ class ProcessSource:
                 reply = connection.call(queries.QUERY_SAMPLE, self._query, np.int64(_SAMPLE_ROWS))
                 return self._unpartitioned(name, "query", reply, None)
             stored = self._stored_names[name]
-            facts = connection.call(queries.DESCRIBE, stored)[0]
+            facts = connection.call(queries.DESCRIBE, stored).value
             if not isinstance(facts, Cells) or len(facts) != 3:
                 raise self._unexpected("a description of the table")
             if virtual := shown_name(b"".join(self._names(facts.cell(0))), None):
@@ -160,13 +160,13 @@ class ProcessSource:
 
     def _counts(self, connection: Connection, stored: np.bytes_, partitions: list[int] | None) -> list[int]:
         if partitions is None:
-            return self._numbers(connection.call(queries.COUNT, stored)[0], 1)
-        reply = connection.call(queries.PARTITION_COUNTS, stored, _longs(*partitions))[0]
+            return self._numbers(connection.call(queries.COUNT, stored).value, 1)
+        reply = connection.call(queries.PARTITION_COUNTS, stored, _longs(*partitions)).value
         return self._numbers(reply, len(partitions))
 
     def _page(
         self, connection: Connection, stored: np.bytes_, partition: int | None, start: int, rows: int
-    ) -> tuple[Value, int]:
+    ) -> Reply:
         if partition is None:
             return connection.call(queries.PAGE, stored, _longs(start, rows))
         return connection.call(

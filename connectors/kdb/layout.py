@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from ddbmigrate.connectors.access import unknown_name
-from ddbmigrate.connectors.kdb.headers import SIGNATURES
+from ddbmigrate.connectors.kdb.headers import SERIALIZED, SIGNATURES
 from ddbmigrate.connectors.kdb.partitions import PARTITION_TYPES, looks_like_years, parse_partition
 from ddbmigrate.connectors.kdb.storage import File, unreadable
 from ddbmigrate.mappings.errors import SourceError, UsageError
@@ -72,7 +72,7 @@ def is_table(path: str) -> bool:
 
 def _is_column(path: str) -> bool:
     try:
-        return not File(path).head(1).startswith(b"\xff") or File(path).head(2) == b"\xff\x20"
+        return File(path).head(len(SERIALIZED)) != SERIALIZED
     except SourceError:
         return True
 

@@ -108,7 +108,7 @@ class File:
 
     def _expanded(self, descriptor: int, offset: int, length: int) -> Numbers:
         if length > _MAX_EXPANDED_BYTES:
-            raise unsupported("a compressed list of symbols that expands to more than 8 GiB", self.path)
+            raise unsupported("compressed data that expands to more than 8 GiB at once", self.path)
         out, done = scratch(length, np.uint8), 0
         first, stop = offset // self._block_size, -(-(offset + length) // self._block_size)
         bounds = self._bounds[first : stop + 1].tolist()

@@ -13,8 +13,7 @@ from ddbmigrate.connectors.source import SourceColumn
 _BEST_ATTRIBUTE_FIRST = "pgus"
 
 
-def some(names: Sequence[str]) -> str:
-    """A list of partitions, short enough to show."""
+def listed_briefly(names: Sequence[str]) -> str:
     return ", ".join(names) if len(names) <= 3 else f"{len(names)} partitions, {names[0]} to {names[-1]}"
 
 
@@ -96,9 +95,11 @@ class Survey:
                 lacking = [
                     partition for path, partition in self._filled.items() if path not in seen.present_in
                 ]
-                notes.append(f"column {name} is missing from {some(lacking)}, and is NULL there")
+                notes.append(f"column {name} is missing from {listed_briefly(lacking)}, and is NULL there")
             if len(seen.shapes) > 1:
-                kinds = "; ".join(f"{shape.name} in {some(where)}" for shape, where in seen.shapes.items())
+                kinds = "; ".join(
+                    f"{shape.name} in {listed_briefly(where)}" for shape, where in seen.shapes.items()
+                )
                 notes.append(f"column {name} is read as {q.unify(seen.shapes).name}: it is {kinds}")
             if seen.link:
                 notes.append(f"column {name} is a link, and is read as row numbers of {seen.link}")

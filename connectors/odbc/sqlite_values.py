@@ -13,6 +13,7 @@ from ddbmigrate.connectors.sql.values import Parsed, exact, flaw, shown_bytes
 from ddbmigrate.mappings.kinds import Kind
 
 Trouble = tuple[Kind, str]
+_ROUNDED = (Kind.PRECISION, "too many digits for a double")
 _STRAY = (Kind.UNPARSABLE, "a value of another type than its column")
 
 
@@ -41,10 +42,7 @@ def _settled(value: Any, column: SourceColumn) -> tuple[Any, Trouble | None]:
     if is_number and pa.types.is_decimal(target):
         return _as_decimal(value, target)
     if is_number and target == pa.float64():
-        return float(value), None if float(value) == value else (
-            Kind.PRECISION,
-            "too many digits for a double",
-        )
+        return float(value), None if float(value) == value else _ROUNDED
     if column.rule.target.family in ("text", "blob"):
         return repr(value).encode(), (Kind.MIXED, "a number among text or bytes")
     return None, _STRAY

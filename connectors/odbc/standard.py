@@ -13,6 +13,10 @@ from ddbmigrate.connectors.sql.ranges import Syntax
 from ddbmigrate.connectors.sql.relation import Column, Index, KeyForm, Relation, Row, quoted
 from ddbmigrate.mappings.tables.odbc import ORACLE, SQL_SERVER, STANDARD, column_type, has_own_rule
 
+_BIGINT, _VARCHAR = -5, 12
+# Places in the rows of ODBC's catalogue functions.
+_COLUMN_NAME, _ORDINAL_POSITION = 3, 16
+_INDEX_NAME, _INDEXED_COLUMN, _CARDINALITY = 5, 8, 10
 # By ODBC's type code. The codes say nothing of signs, so each integer is taken for the next larger.
 _TYPE_NAMES = {
     -11: "uuid",
@@ -20,7 +24,7 @@ _TYPE_NAMES = {
     -6: "smallint",
     5: "integer",
     4: "bigint",
-    -5: "bigint",
+    _BIGINT: "bigint",
     7: "real",
     -154: "time",  # SQL Server's own
     **dict.fromkeys((2, 3), "numeric"),
@@ -32,15 +36,13 @@ _TYPE_NAMES = {
 }
 _SIGNED = {(SQL_SERVER, 5): "smallint", (SQL_SERVER, 4): "integer"}
 # For a query, by the name of the Python type that pyodbc would give.
-_RESULT_TYPES = {"bool": -7, "int": -5, "float": 8, "Decimal": 2, "date": 91, "time": 92, "datetime": 93}
+_RESULT_TYPES = {"bool": -7, "int": _BIGINT, "float": 8, "Decimal": 2, "date": 91, "time": 92, "datetime": 93}
 _RESULT_TYPES |= {"bytes": -3, "bytearray": -3, "UUID": -11}
+_SQL_SERVER_TIME = "CONVERT(varchar(27), {}, 121)"
 _ORACLE_TIME = """REPLACE(TO_CHAR({}, 'SYYYY-MM-DD"T"HH24:MI:SS%s'), ' ')"""
 _PRINTERS = {
-    (SQL_SERVER, "datetime2"): "CONVERT(varchar(27), {}, 121)",
-    (
-        SQL_SERVER,
-        "datetimeoffset",
-    ): "CONVERT(varchar(27), CAST(SWITCHOFFSET({}, '+00:00') AS datetime2), 121)",
+    (SQL_SERVER, "datetime2"): _SQL_SERVER_TIME,
+    (SQL_SERVER, "datetimeoffset"): _SQL_SERVER_TIME.format("CAST(SWITCHOFFSET({}, '+00:00') AS datetime2)"),
     (SQL_SERVER, "time"): "CAST({} AS varchar(16))",
     **{(SQL_SERVER, name): "CAST({} AS varbinary(max))" for name in ("geometry", "geography", "hierarchyid")},
     (ORACLE, "number"): "TO_CHAR({}, 'TM9')",
@@ -86,7 +88,7 @@ def column_of(system: str, mark: str, row: Row) -> Column:
         return fetched_as(column, select, exact, 1)
     if pa.types.is_binary(exact):
         return fetched_as(column, select, exact, size)
-    if pa.types.is_integer(exact) and code != -5:
+    if pa.types.is_integer(exact) and code != _BIGINT:
         return fetched_as(column, select, pa.int64(), 8)
     return fetched_as(column, select, pa.string(), 4 * (size or 0) if kind == "text" else _PRINTED_BYTES)
 
@@ -108,7 +110,7 @@ def _catalogue(system: str, driver: Driver) -> dict[str, Relation]:
     rows_of: dict[tuple[str, str], dict[int, Row]] = defaultdict(dict)
     for schema in schemas:  # a pattern, so it may match other schemas too
         for row in driver.once("call", "columns", (), {"schema": schema, "table": "%"}):
-            rows_of[row[1], row[2]][row[16]] = row[3:]
+            rows_of[row[1], row[2]][row[_ORDINAL_POSITION]] = row[_COLUMN_NAME:]
     relations = []
     for _, schema, name, table_type, *_ in tables:
         columns = tuple(column_of(system, mark, row) for _, row in sorted(rows_of[schema, name].items()))
@@ -125,11 +127,13 @@ def _completed(syntax: Syntax, driver: Driver, relation: Relation) -> Relation:
     schema, table = relation.place
     rows = driver.once("call", "statistics", (table,), {"schema": schema})
     known = {column.described.name for column in relation.columns}
-    indexed = tuple(row[8] for row in rows if row[8] in known)
+    indexed = tuple(row[_INDEXED_COLUMN] for row in rows if row[_INDEXED_COLUMN] in known)
     # Not every driver tells of a partial index, so only the primary key is taken to be unique.
-    primary = tuple(row[3] for row in driver.once("call", "primaryKeys", (table,), {"schema": schema}))
+    primary = tuple(
+        row[_COLUMN_NAME] for row in driver.once("call", "primaryKeys", (table,), {"schema": schema})
+    )
     relation = replace(relation, indexes=(Index(primary, unique=bool(primary)), Index(indexed, unique=False)))
-    count = next((row[10] for row in rows if not row[5] and row[10]), None)
+    count = next((row[_CARDINALITY] for row in rows if not row[_INDEX_NAME] and row[_CARDINALITY]), None)
     if count is None and relation.slicing_key:
         count = int(driver.ask(f"SELECT {syntax.count} FROM {relation.origin}")[0][0])
     row_bytes = sum(min(column.width or 64, 16) for column in relation.columns)
@@ -142,7 +146,7 @@ def _describe_query(system: str, driver: Driver, query: str) -> tuple[Column, ..
         declared = "number" if system == ORACLE and kind in ("float", "Decimal") else kind.lower()
         # A result's declared digits may be the driver's guess.
         size, digits = (0, None) if kind == "Decimal" else (precision, scale)
-        row = (name, _RESULT_TYPES.get(kind, 12), declared, size, 0, digits, 0, 1, "")
+        row = (name, _RESULT_TYPES.get(kind, _VARCHAR), declared, size, 0, digits, 0, 1, "")
         columns.append(column_of(system if declared == "number" else STANDARD, mark, row))
     return tuple(columns)
 

@@ -113,9 +113,8 @@ def main() -> None:
         except ImportError as error:
             reply("no-manager", str(error))
         except Exception as error:
-            reply(
-                "error", ": ".join(map(str, error.args)) if type(error).__module__ == "pyodbc" else str(error)
-            )
+            is_pyodbc = type(error).__module__ == "pyodbc"  # its `str` is that of a tuple
+            reply("error", ": ".join(map(str, error.args)) if is_pyodbc else str(error))
         else:
             reply("end")
 

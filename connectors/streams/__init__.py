@@ -5,7 +5,7 @@ import importlib
 from ddbmigrate.connectors.access import Access
 from ddbmigrate.connectors.streams.feed import Feed
 
-_MODULES = {"mqtt": "mqtt", "opc.tcp": "opcua"}
+_MODULES = {"mqtt": "mqtt", "mqtts": "mqtt", "opc.tcp": "opcua"}
 
 
 def open_feed(address: str, access: Access) -> Feed:

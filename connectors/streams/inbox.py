@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,12 +55,8 @@ class Inbox:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock, self._db:
-                yield self._db
-        except sqlite3.DatabaseError as error:
-            remedy = "Free some disk space or mend the file, then run the same command again."
-            raise StateError(f"the feed's inbox cannot be used: {error}", str(self._path), remedy) from None
+        with _faults(self._path), self._lock, self._db:
+            yield self._db
 
     @property
     def is_full(self) -> bool:
@@ -127,6 +123,24 @@ class Inbox:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+
+def copy_inbox(path: Path, folder: Path) -> Path:
+    """Where a dry run can add to it and take from it. A run may be using the original."""
+    copy = folder / path.name
+    if path.exists():
+        with _faults(path), closing(sqlite3.connect(path)) as db:
+            db.execute("VACUUM INTO ?", [str(copy)])
+    return copy
+
+
+@contextmanager
+def _faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        remedy = "Free some disk space or mend the file, then run the same command again."
+        raise StateError(f"the feed's inbox cannot be used: {error}", str(path), remedy) from None
 
 
 def _save_facts(db: sqlite3.Connection, topic: str, facts: Mapping[str, str]) -> None:

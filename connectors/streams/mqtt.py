@@ -61,8 +61,11 @@ open_feed = MqttFeed
 
 def _parse(text: str) -> tuple[ServerAddress, str]:
     """In a topic `#` is a wildcard, and a slash at either end counts."""
-    server = ServerAddress.parse(text.replace("#", "%23"), 0, _SETTINGS)
-    place = text.partition("://")[2].rpartition("@")[2]
+    scheme, _, rest = text.partition("://")
+    server = ServerAddress.parse(f"mqtt://{rest}".replace("#", "%23"), 0, _SETTINGS)
+    if scheme.lower() == "mqtts":
+        server = replace(server, settings={**server.settings, "tls": "true"})
+    place = rest.rpartition("@")[2]
     topic = unquote(place.partition("?")[0].partition("/")[2])
     port = server.port or (_TLS_PORT if server.settings.get("tls") == "true" else _PORT)
     server = replace(server, port=port, path="")

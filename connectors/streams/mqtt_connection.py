@@ -27,6 +27,8 @@ _NEVER_EXPIRES = 0xFFFFFFFF
 _UNUSED_FILTER = "ddbmigrate/unused"
 _PASSING_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded", "Quota exceeded")
 _SPEAK_OLDER = "If the broker does not speak MQTT 5, add ?protocol=3.1.1."
+_SESSION_LOST = "the broker had lost the session, and with it any message that it was keeping"
+_QUEUE_UNSEEN = "messages that the broker keeps for this sync are not counted: only taking them shows them"
 
 
 class Connection:
@@ -38,6 +40,7 @@ class Connection:
         self._inbox = listening.inbox
         self._is_lasting = listening.manner != "sample"
         self._is_version_5 = feed.server.settings.get("protocol", "5") == "5"
+        self._was_subscribed = self._inbox.facts("session").get("subscribed") == "yes"
         self._repeats = Repeats(self._inbox.marks())
         self._messages: list[Message] = []
         self._size = 0
@@ -71,6 +74,8 @@ class Connection:
 
     def _on_message(self, _client: Any, _data: Any, message: paho.MQTTMessage) -> None:
         self._seen += 1
+        if message.retain and self._was_subscribed and not self._is_lasting:
+            return  # the lasting session has had it
         topic, payload = message.topic, bytes(message.payload)
         if message.qos:
             self._unacknowledged.append(message.mid)
@@ -115,13 +120,10 @@ class Connection:
 
     def _subscribe(self, has_session: bool) -> None:
         """Only once in a session's life, since each subscription brings the retained messages again."""
-        was_subscribed = self._inbox.facts("session").get("subscribed")
-        if has_session and was_subscribed == "yes":
-            return
-        if was_subscribed == "yes":
-            self._listening.note(
-                "the broker had lost the session, and with it any message that it was keeping"
-            )
+        if self._was_subscribed:
+            if has_session:
+                return
+            self._listening.note(_SESSION_LOST if self._is_lasting else _QUEUE_UNSEEN)
         self._inbox.save_facts("session", {"subscribed": "no"})
         self._client.subscribe(self._feed.topic, qos=1)
         _, (granted,) = self._answer()

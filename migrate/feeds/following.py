@@ -1,22 +1,18 @@
-"""Running a feed: one thread listens, one writes, and the caller's waits for the word to stop."""
+"""Opening a feed with its inbox, and then running it or showing what a run would do."""
 
 import math
 import threading
-import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing
 from hashlib import sha256
 
 from ddbmigrate.connectors.streams import open_feed
 from ddbmigrate.connectors.streams.feed import Feed, Listening
-from ddbmigrate.connectors.streams.inbox import Inbox
+from ddbmigrate.connectors.streams.inbox import Inbox, copy_inbox
+from ddbmigrate.feeds.follower import BATCH_BYTES, Follower, Limits
 from ddbmigrate.feeds.planning import asked_settings, for_feed
-from ddbmigrate.feeds.table import FeedTable, NothingToPlanBy
-from ddbmigrate.mappings.errors import CountMismatch, OutcomeUnknown, PassingFault, TargetError, UsageError
+from ddbmigrate.feeds.table import FeedTable
+from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.units import counted
-from ddbmigrate.pipeline.run import Run, log
 from ddbmigrate.session import Session
 from ddbmigrate.syncing.results import SyncedTable
 from ddbmigrate.writing.journal import Journal
@@ -24,33 +20,7 @@ from ddbmigrate.writing.ledger import Ledger
 from ddbmigrate.writing.rejects_file import rejects_path
 from ddbmigrate.writing.table_load import describe
 
-_BATCH_BYTES = 8 << 20  # of payloads; parsed, they take many times that
-_BATCH_CELLS = 2_000_000
 _MOST_IN_A_CHUNK = 1_000
-_POLL_SECONDS = 0.1
-_HEARTBEAT_SECONDS = 2.0
-_LAST_WRITE_SECONDS = 10.0
-_LONGEST_PAUSE_SECONDS = 5.0
-_QUICK_RETRIES = 2  # within one try at the target; after these the table starts again from the journal
-
-
-@dataclass(frozen=True)
-class _Limits:
-    batch_messages: float = 20_000
-    batch_seconds: float = 1
-    inbox_mb: float = 4096
-
-    @classmethod
-    def of(cls, options: Mapping[str, str]) -> "_Limits":
-        given = {}
-        for name in options.keys() & cls.__annotations__.keys():
-            with suppress(ValueError):
-                given[name] = float(options[name])
-            if not 0 < given.get(name, 0) < math.inf:
-                raise UsageError(
-                    f"the option {name} cannot be {options[name]!r}", remedy="Give a number above 0."
-                )
-        return cls(**given)
 
 
 def follow_feed(session: Session, *, follow: bool, dry_run: bool, stop: threading.Event) -> list[SyncedTable]:
@@ -60,18 +30,19 @@ def follow_feed(session: Session, *, follow: bool, dry_run: bool, stop: threadin
             "a sync follows one feed", remedy="Run one for each address, with a table of its own."
         )
     feed = open_feed(str(session.origins[0]), session.access)
-    limits, settings = _Limits.of(session.access.options), asked_settings(session, feed)
+    limits, settings = Limits.of(session.access.options), asked_settings(session, feed)
     result = SyncedTable(settings.name or feed.name, "feed")
-    describe(
-        session, "", result.name
-    )  # a wrong target is told before a broker starts keeping messages for it
+    # A wrong target is told before a broker starts keeping messages for it.
+    describe(session, "", result.name)
     journal = session.open_journal(writing=not dry_run)
     if not dry_run:
         journal.check()
         journal.claim([result.name])
     ledger = Ledger(journal, result.name)
     name = f"{ledger.folder.name}-{sha256(feed.address.encode()).hexdigest()[:8]}.sqlite"
-    path = (session.scratch if dry_run else journal.folder / "inbox") / name
+    path = session.state_folder / "inbox" / name
+    if dry_run:
+        path = copy_inbox(path, session.scratch)
     chunk = math.ceil(min(limits.batch_messages, _MOST_IN_A_CHUNK))
     with closing(Inbox(path, int(limits.inbox_mb * 2**20), chunk)) as inbox:
         # The folder's last two names are the server and the database, whoever the user is.
@@ -79,10 +50,10 @@ def follow_feed(session: Session, *, follow: bool, dry_run: bool, stop: threadin
         identity = " ".join([feed.address, *place])
         listening = Listening(inbox, "sample" if dry_run else "follow" if follow else "collect", identity)
         if dry_run:
-            _rehearse(for_feed(session, feed, session.run), journal, feed, listening, result)
+            _rehearse(for_feed(session, feed, session.run), journal, feed, listening, limits, result)
         else:
             before = _written(ledger)
-            _Follower(session, journal, feed, listening, limits, result).run(stop)
+            Follower(session, journal, feed, listening, limits, result).run(stop)
             result.written = _written(Ledger(journal, result.name)) - before
     result.notes = list(listening.notes)
     if result.rejected and not dry_run:
@@ -96,156 +67,16 @@ def _written(ledger: Ledger) -> int:
 
 
 def _rehearse(
-    session: Session, journal: Journal, feed: Feed, listening: Listening, result: SyncedTable
+    session: Session, journal: Journal, feed: Feed, listening: Listening, limits: Limits, result: SyncedTable
 ) -> None:
+    """Count the rows that earlier runs left on disk, and those of a sample."""
+    inbox, before = listening.inbox, listening.inbox.count
     session.run.retrying(feed.listen, listening)
-    messages, _ = listening.inbox.read(0, listening.inbox.count, _BATCH_BYTES)
-    listening.notes[f"a sample of {counted(len(messages), 'message')} was taken"] = None
-    if messages:
-        with closing(FeedTable(session, journal, feed, listening, result)) as table:
-            table.rehearse(messages)
-
-
-def _in_thread(task: Callable[[], None]) -> Future[None]:
-    """A daemon, since a stalled server must not hold up the exit."""
-    future: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            task()
-            future.set_result(None)
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="ddbmigrate-feed", daemon=True).start()
-    return future
-
-
-def _pause_after(failures: int) -> float:
-    return min(0.1 * 2.0 ** min(failures, 10), _LONGEST_PAUSE_SECONDS)
-
-
-@dataclass
-class _Follower:
-    session: Session
-    journal: Journal
-    feed: Feed
-    listening: Listening
-    limits: _Limits
-    result: SyncedTable
-
-    def __post_init__(self) -> None:
-        self._no_more = threading.Event()  # the inbox will not grow
-        self._given_up = threading.Event()
-        self._failures = self._refusals = 0  # since the last batch was written
-
-    def run(self, stop: threading.Event) -> None:
-        stopping = self.listening.stop
-        listener, writer = _in_thread(self._listen), _in_thread(self._write)
-        try:
-            with suppress(KeyboardInterrupt):
-                while not (stop.is_set() or writer.done() or (listener.done() and listener.exception())):
-                    wait([writer], _POLL_SECONDS)
-            stopping.set()
-            wait([listener, writer], _LAST_WRITE_SECONDS)
-        finally:
-            stopping.set()
-            self._given_up.set()
-        wait([writer], _HEARTBEAT_SECONDS)
-        for task in (writer, listener):
-            if task.done():
-                task.result()
-        if not writer.done():
-            self._note_backlog()
-
-    def _note_backlog(self) -> None:
-        self.listening.note(
-            "some messages are not written yet; they are on disk, and the next run writes them"
-        )
-
-    def _listen(self) -> None:
-        listening, failures = self.listening, 0
-        try:
-            while not listening.stop.is_set():
-                if listening.inbox.is_full:
-                    listening.note("the inbox reached inbox_mb, so the feed was left until there was room")
-                    while listening.inbox.is_full and not listening.stop.wait(_POLL_SECONDS):
-                        pass
-                    continue
-                heard = listening.last_heard
-                try:
-                    self.feed.listen(listening)
-                    if listening.manner == "collect" and not listening.inbox.is_full:
-                        return
-                except PassingFault as fault:
-                    failures = 1 if listening.last_heard > heard else failures + 1
-                    if listening.stop.is_set():
-                        return
-                    if listening.manner == "follow" and listening.last_heard:
-                        log.warning("connecting again: %s", fault)
-                        listening.stop.wait(_pause_after(failures))
-                    else:
-                        self.session.run.back_off(fault, failures)
-        finally:
-            self._no_more.set()
-            listening.inbox.arrival.set()
-
-    def _write(self) -> None:
-        while True:
-            session = for_feed(self.session, self.feed, Run(self.session.run.jobs, _QUICK_RETRIES, None))
-            try:
-                with closing(
-                    FeedTable(session, self.journal, self.feed, self.listening, self.result)
-                ) as table:
-                    table.resume()
-                    self._drain(table)
-                return None
-            except (PassingFault, OutcomeUnknown, CountMismatch, TargetError) as fault:
-                self._failures += 1
-                # A shared table that a restart took away shows as a refusal; the next try makes it anew.
-                is_passing = isinstance(fault, PassingFault | OutcomeUnknown)
-                self._refusals += not is_passing
-                if self._refusals > _QUICK_RETRIES:
-                    raise
-                if self.listening.stop.is_set() and is_passing:
-                    return self._note_backlog()
-                if self.listening.manner == "follow":
-                    log.warning("writing again soon: %s", fault)
-                    self.listening.stop.wait(_pause_after(self._failures))
-                else:
-                    self.session.run.back_off(fault, self._failures)
-
-    def _drain(self, table: FeedTable) -> None:
-        """A batch closes when it is large enough, or its first message has waited long enough."""
-        inbox, limits = self.listening.inbox, self.limits
-        beat = 0.0
-        while not self._given_up.is_set():
-            inbox.arrival.clear()
-            is_last, heard, now = self._no_more.is_set(), self.listening.last_heard, time.time()
-            backlog = inbox.backlog(table.taken)
-            if backlog.oldest is None:
-                if heard > beat + (0 if is_last else _HEARTBEAT_SECONDS):
-                    table.mark_current(beat := heard)
-                if is_last:
-                    return
-                inbox.arrival.wait(_HEARTBEAT_SECONDS)
-                continue
-            age = now - backlog.oldest / 1e9
-            is_large = backlog.messages >= limits.batch_messages or inbox.is_full
-            if is_last or is_large or not 0 <= age < limits.batch_seconds:
-                self._write_batch(table, may_wait=not (is_last or is_large))
-            else:
-                self._no_more.wait(min(limits.batch_seconds - age, _POLL_SECONDS / 2))
-        self._note_backlog()
-
-    def _write_batch(self, table: FeedTable, *, may_wait: bool) -> None:
-        inbox = self.listening.inbox
-        most = math.ceil(min(self.limits.batch_messages, _BATCH_CELLS / max(table.width, 1)))
-        try:
-            table.add(*inbox.read(table.taken, most, _BATCH_BYTES))
-        except NothingToPlanBy:
-            if not may_wait:
-                raise
-            log.warning("no payload so far could be read; waiting for one to plan the table by")
-            inbox.arrival.wait()
-        self._failures = self._refusals = 0
+    sampled = inbox.count - before
+    listening.notes[f"a sample of {counted(sampled, 'message')} was taken"] = None
+    with closing(FeedTable(session, journal, feed, listening, result)) as table:
+        if (waiting := inbox.backlog(table.taken).messages - sampled) > 0:
+            listening.notes[f"earlier runs left {counted(waiting, 'message')} on disk, counted here"] = None
+        while inbox.backlog(table.taken).messages:
+            table.rehearse(*inbox.read(table.taken, limits.batch_size(table.width), BATCH_BYTES))
+        table.end_rehearsal()

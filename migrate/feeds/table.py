@@ -180,17 +180,22 @@ class FeedTable:
             self._result.rejected += found.tally.rejected
             self._result.findings = add_up(self._result.findings + found.tally.findings)
 
-    def rehearse(self, messages: Sequence[Message]) -> None:
-        """Report what `add` would do."""
+    def rehearse(self, messages: Sequence[Message], last: int) -> None:
+        """Count what `add` would do."""
         spilled = self._convert(messages)
+        self.taken = last
         self._count(spilled)
-        self._result.written = sum(
+        self._result.written += sum(
             s.tally.read - s.tally.rejected - s.tally.filtered for s in spilled.values()
         )
+
+    def end_rehearsal(self) -> None:
+        """Count what `resume` would write, and show the table that would be made."""
+        for share in Ledger(self._journal, self._result.name).shares():
+            self._result.written += 0 if share.is_done else share.rows_left(None)
         if self._load and self._load.existing is None:
-            self._listening.notes[f"it would run:\n{self._session.target.script(self._load.plan.design)}"] = (
-                None
-            )
+            script = self._session.target.script(self._load.plan.design)
+            self._listening.notes[f"it would run:\n{script}"] = None
 
     def add(self, messages: Sequence[Message], last: int) -> None:
         """`last` is the number of the last message in the inbox's count."""

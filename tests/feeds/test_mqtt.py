@@ -166,6 +166,33 @@ def test_a_dry_run_writes_nothing_and_leaves_no_session(broker, on_stage):
     assert column(on_stage, "n") == [1]
 
 
+def test_a_dry_run_counts_what_waits_on_disk_and_names_what_it_cannot_see(broker, on_stage):
+    address = broker.url("t")
+    broker.publish("t", {"n": 1}, retain=True)
+    collect(address, on_stage)
+    broker.publish("t", [{"n": 2}, {"n": 3}], {"n": "x"})
+    with pytest.raises(MigrateError, match="reject"):
+        collect(address, on_stage, max_rejects=0)
+    broker.publish("t", {"n": 4})
+    table = collect(address, on_stage, dry_run=True)
+    assert (table.written, table.rejected) == (2, 1)
+    assert "not counted" in table.notes[0] and "left 2 messages on disk" in table.notes[2]
+    assert collect(address, on_stage).written == 3
+    assert column(on_stage, "n") == [1, 2, 3, 4]
+
+
+def test_a_dry_run_counts_the_rows_that_a_failed_write_left(broker, on_server):
+    address = broker.url("t")
+    broker.publish("t", {"n": 1}, retain=True)
+    collect(address, on_server)
+    broker.publish("t", {"n": 2}, {"n": 3})
+    fault = on_server.server.inject("full_disk", times=None)
+    with pytest.raises(MigrateError):
+        collect(address, on_server, retries=0)
+    fault.release()
+    assert [collect(address, on_server, dry_run=dry).written for dry in (True, False)] == [2, 2]
+
+
 def test_tls_verifies_the_broker_and_the_password_stays_secret(start_broker, on_stage, tmp_path):
     cert, key = certificate(tmp_path / "server", x509.IPAddress(ipaddress.ip_address("127.0.0.1")))
     subprocess.run(["mosquitto_passwd", "-c", "-b", tmp_path / "users", "ann", "s3#cr@t"], check=True)
@@ -183,6 +210,8 @@ def test_tls_verifies_the_broker_and_the_password_stays_secret(start_broker, on_
             collect(f"mqtt://{address}", on_stage)
         assert ":s3" not in str(raised.value)
     assert collect(f"mqtt://ann:s3#cr@t@127.0.0.1:{port}/t?tls=true&ca={cert}", on_stage).written == 1
+    broker.publish("t", "2")
+    assert collect(f"mqtts://ann:s3#cr@t@127.0.0.1:{port}/t?ca={cert}", on_stage).written == 1
     assert not any(b"s3#cr" in path.read_bytes() for path in on_stage.folder.rglob("*") if path.is_file())
 
 

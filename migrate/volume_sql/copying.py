@@ -162,6 +162,8 @@ class _Copying:
                 self._discard_earlier_results()
             if self.copy.overwrites:
                 options |= self._prepare_overwrite()
+            elif self.copy.is_forced:
+                table_statements.adopt(space, self.design)
             result = load(source, space.session.plan.target, confirm=self._allow, **options)
         if self.copy.overwrites and self._partition:
             self._forget_replaced(files)

@@ -2,7 +2,7 @@
 
 import posixpath
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.volumes.volume import inside, read_blocks
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.names import unique_names
 from ddbmigrate.volume_sql.outcomes import Outcome, rows_of
 from ddbmigrate.volume_sql.queries import running
 from ddbmigrate.volume_sql.statements import Export
@@ -37,9 +38,12 @@ def export(space: Workspace, statement: Export) -> Outcome:
         draft, rows = Path(scratch, "rows"), 0
         with running(space, statement.query, notes) as (schema, batches), ExitStack() as stack:
             sink = stack.enter_context(pa.output_stream(draft, None if codec == "none" else codec))
-            write = _writer(statement.format, options, schema, sink, stack)
+            columns = unique_names(schema.names)  # a join can give two of one name
+            write = _writer(
+                statement.format, options, pa.schema(zip(columns, schema.types, strict=True)), sink, stack
+            )
             for batch in batches:
-                write(batch)
+                write(batch.rename_columns(columns))
                 rows += len(batch)
         names = (f"part{n:05}.{statement.format.lower()}{_SUFFIXES[codec]}" for n in count(1))
         path = next(path for name in names if not volume.find(path := posixpath.join(folder, name)))
@@ -47,11 +51,17 @@ def export(space: Workspace, statement: Export) -> Outcome:
     return Outcome(rows=rows_of("file rows size", [(stored.name, rows, stored.size)]), notes=notes)
 
 
-def _writer(kind: str, given: Mapping[str, str], schema: pa.Schema, sink: Any, stack: ExitStack) -> Any:
+def _writer(
+    kind: str, given: Mapping[str, str], schema: pa.Schema, sink: Any, stack: ExitStack
+) -> Callable[[pa.RecordBatch], None]:
     if kind == "PARQUET":
         from pyarrow import parquet
 
-        return stack.enter_context(parquet.ParquetWriter(sink, schema)).write_batch
+        try:
+            return stack.enter_context(parquet.ParquetWriter(sink, schema)).write_batch
+        except pa.ArrowNotImplementedError as error:
+            problem = f"Parquet cannot hold a column of type {str(error).rpartition(': ')[2]}"
+            raise UsageError(problem, "the query", "CAST that column to VARCHAR.") from None
     if kind == "JSON":
         return lambda batch: _write_lines(render(batch.to_struct_array()), sink)
     options = Options.parse({"header": "false", "sep": ",", "escape": "\\", **given}, "FILE_FORMAT")

@@ -1,4 +1,4 @@
-"""Which input columns a query hands on, from DuckDB's syntax tree, whose keys differ in versions 1 and 2."""
+"""Which input columns a query hands on, from DuckDB's syntax tree."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ def _output(query: Node, tables: Tables, name: str, place: tuple[int, int] | Non
     """`place` is the column's position from the start and from the end, where that is known."""
     tables = {**tables, **{e["key"].lower(): e["value"] for e in query.get("cte_map", {}).get("map", ())}}
     if query["type"] != "SELECT_NODE":
-        sides = query.get("children") or [query[key] for key in ("left", "right", "child") if query.get(key)]
+        sides = query.get("children") or [query[key] for key in ("left", "right") if query.get(key)]
         names = [_name(item) for item in sides[0].get("select_list", ())]
         if place is None and name in names:
             place = (names.index(name), names.index(name) - len(names))
@@ -63,21 +63,17 @@ def _value(item: Node, source: Node, tables: Tables) -> Iterator[str]:
         yield ANY_COLUMN
     elif kind == "SUBQUERY" and item["subquery_type"] == "SCALAR":
         yield from _output(item["subquery"]["node"], tables, "", (0, -1))
-    elif kind == "CAST" and _type_name(item).upper() in _TEXT_TYPES:
+    elif kind == "CAST" and item["type_expr"]["type_name"].upper() in _TEXT_TYPES:
         inner = [item["child"]]
     elif kind == "CASE":
         inner = [*(check["then_expr"] for check in item["case_checks"]), item["else_expr"]]
     elif item["type"] == "OPERATOR_COALESCE":
         inner = item["children"]
     elif kind == "FUNCTION" and item["function_name"] in _FUNCTIONS:
-        arguments = item.get("children") or [argument["expression"] for argument in item.get("arguments", ())]
+        arguments = [argument["expression"] for argument in item["arguments"]]
         inner = arguments[: _FUNCTIONS[item["function_name"]]]
     for child in inner:
         yield from _value(child, source, tables)
-
-
-def _type_name(cast: Node) -> str:
-    return cast["type_expr"]["type_name"] if "type_expr" in cast else cast["cast_type"]["id"]
 
 
 def _input(source: Node, tables: Tables, name: str) -> Iterator[str]:
@@ -92,7 +88,6 @@ def _input(source: Node, tables: Tables, name: str) -> Iterator[str]:
         yield from _output(source["subquery"]["node"], tables, name)
     elif table in tables:
         others = {key: value for key, value in tables.items() if key != table}
-        defined = tables[table]
-        yield from _output(defined.get("query_node") or defined["query"]["node"], others, name)
+        yield from _output(tables[table]["query_node"], others, name)
     else:
         yield name

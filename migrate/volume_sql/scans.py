@@ -37,6 +37,9 @@ def scanned_files(space: Workspace, scan: Scan) -> tuple[Volume, list[DataFile],
     context = Context(reader_options(scan))
     volume, files = space.picked(scan.pick)
     files = files if scan.pick.files else data_files(files)
+    if archive := next((file for file in files if file.extension == "zip"), None):
+        remedy = f"Unpack it before PUT, or use `ddbmigrate load {volume.address}/{archive.name}`."
+        raise SourceError("a scan does not look inside zip archives", volume.url_of(archive.name), remedy)
     if not (files and (formats := formats_of(files, context, volume.url))):
         raise SourceError("no file is picked", volume.url, "LIST shows the volume's files.")
     return volume, list(formats), context.shown_notes()

@@ -25,11 +25,15 @@ from ddbmigrate.writing.table_load import place_of
 _OPEN_LAYOUT = ("CREATE TABLE", "")
 
 
+def _record_of(space: Workspace, design: TableDesign) -> TableRecord:
+    return TableRecord(space.target.address, design, "append", "done", made_by_us=False)
+
+
 def _begin_anew(space: Workspace, ledger: Ledger, design: TableDesign, *, is_open: bool) -> None:
     """Forget every load. What is left tells in which database the table is."""
     with ledger.journal.transaction(durable=True):
         ledger.forget()
-        ledger.save(TableRecord(space.target.address, design, "append", "done", made_by_us=False))
+        ledger.save(_record_of(space, design))
         if is_open:
             ledger.save_source(*_OPEN_LAYOUT, SourceRecord())
 
@@ -127,6 +131,13 @@ def drop(space: Workspace, statement: s.Drop) -> Outcome:
         ledger.forget()
         shutil.rmtree(space.table_volume(design.name).root, ignore_errors=True)
     return Outcome(f"Dropped table {design.name}.")
+
+
+def adopt(space: Workspace, design: TableDesign) -> None:
+    """`load` refuses to repeat the rows of a table that no journal knows."""
+    with space.ledger(design.name, claimed=True) as ledger:
+        if ledger.record() is None:
+            ledger.save(_record_of(space, design))
 
 
 def prepare_overwrite(space: Workspace, design: TableDesign) -> None:

@@ -143,3 +143,23 @@ def test_an_export_reads_back(staged, on_stage, put, kind):
     options = "OPTIONS ('header' = 'true')" if "CSV" in kind else ""
     staged(f"COPY OVERWRITE t FROM USER VOLUME USING {kind.split()[0]} {options} SUBDIRECTORY 'out'")
     assert on_stage.rows("t").to_pylist() == rows * 2
+
+
+def test_a_zip_archive_is_refused_with_a_way_to_load_it(put):
+    put("a.zip", b"PK\5\6" + bytes(18))
+    with pytest.raises(SourceError, match=r"(?s)inside zip archives.*load volume:user://~/a.zip"):
+        sql("SELECT * FROM USER VOLUME USING CSV")
+
+
+@pytest.mark.parametrize("kind", ["JSON", "PARQUET"])
+def test_an_export_tells_columns_of_one_name_apart(kind):
+    sql(f"COPY INTO USER VOLUME SUBDIRECTORY 'o' FROM (SELECT 1 a, 2 a) FILE_FORMAT = (TYPE = {kind})")
+    (found,) = sql(f"SELECT * FROM USER VOLUME USING {kind}").statements
+    assert (found.columns, found.rows) == (["a", "a_2"], [[1, 2]])
+
+
+def test_an_export_of_what_parquet_cannot_hold_is_refused():
+    rows = "(SELECT INTERVAL 1 MONTH)"
+    with pytest.raises(UsageError, match="Parquet cannot hold"):
+        sql(f"COPY INTO USER VOLUME SUBDIRECTORY 'o' FROM {rows} FILE_FORMAT = (TYPE = PARQUET)")
+    assert sql("LIST USER VOLUME").rows == []

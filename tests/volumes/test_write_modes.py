@@ -333,3 +333,13 @@ def test_rows_that_came_from_another_source_are_repeated_only_by_force(staged, o
     assert on_stage.values("t", "id") == [1, 2, 3, 4]
     staged(f"COPY INTO t {HEADED} FORCE = TRUE")
     assert on_stage.values("t", "id") == [1, 1, 2, 2, 3, 3, 4, 4]
+
+
+def test_force_repeats_the_rows_of_a_table_that_no_journal_knows(run, destination, put):
+    put("a.csv", "1,x\n")
+    run(f"{TABLE}; COPY INTO t {CSV}")
+    destination.lose_journal()
+    with pytest.raises(StateError, match="FORCE = TRUE"):
+        run(f"COPY INTO t {CSV}")
+    run(f"COPY INTO t {CSV} FORCE = TRUE; COPY INTO t {CSV}")
+    assert destination.values("t", "id") == [1, 1]

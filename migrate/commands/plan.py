@@ -26,7 +26,7 @@ from ddbmigrate.pipeline.findings import Finding, add_up
 from ddbmigrate.pipeline.inputs import Portion, read_rows
 from ddbmigrate.pipeline.run import cores
 from ddbmigrate.pipeline.spill import known_scope
-from ddbmigrate.planfile import write_plan
+from ddbmigrate.planfile import is_plan_file, write_plan
 from ddbmigrate.planning.selection import select_tables
 from ddbmigrate.planning.spelling import spelled_out
 from ddbmigrate.rules import suggest
@@ -85,6 +85,8 @@ def plan(
 ) -> PlanResult:
     """Propose a plan, and save it to `output` if given. Nothing is written to the target."""
     with reporting_failure(options), open_session(source, target, options) as session:
+        if output is not None:
+            _check_output(Path(output), session)
         loads, notes = rehearse_loads(session, sample)
         tables = [_propose(session, load) for load in loads]
         result = PlanResult(
@@ -98,7 +100,7 @@ def plan(
             _as_yaml(session, loads, tables),
         )
         if output is not None:
-            _save(Path(output), result.yaml, session)
+            Path(output).write_text(result.yaml, encoding="utf-8")
     write_report_if_asked(options, result)
     return result
 
@@ -227,13 +229,10 @@ def _as_yaml(session: Session, loads: list[TableLoad], tables: list[ProposedTabl
     return write_plan(settings, comments, header)
 
 
-def _save(path: Path, text: str, session: Session) -> None:
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        raise UsageError(
-            "a plan's name must end in .yaml or .yml", str(path), "Use -o plan.yaml, for example."
-        )
+def _check_output(path: Path, session: Session) -> None:
+    if not is_plan_file(path):
+        remedy = "Use -o plan.yaml, for example."
+        raise UsageError("a plan's name must end in .yaml or .yml", str(path), remedy)
     if session.plan_path and path.exists() and path.samefile(session.plan_path):
-        raise UsageError(
-            "this would overwrite the plan that it reads", str(path), "Save it under another name."
-        )
-    path.write_text(text, encoding="utf-8")
+        remedy = "Save it under another name."
+        raise UsageError("this would overwrite the plan that it reads", str(path), remedy)

@@ -20,7 +20,7 @@ _TOKEN = re.compile(
     |(?P<backticked>`\w[\w ]*+`(?![\w.`]))
     |(?P<symbol>`[\w.:/]*)
     |(?P<date>(?P<year>\d{{4}})(?P<mark>[-./])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)
-        (?:[DT ](?P<at>{_CLOCK})(?P<offset>[-+]\d\d(?::?\d\d)?)?|D)?{_END})
+        (?:[DT ](?P<at>{_CLOCK})(?:Z|(?P<offset>[-+]\d\d(?::?\d\d)?))?|D)?{_END})
     |(?P<whole_month>\d{{4}}\.\d\d[mM]{_END})
     |(?P<doubtful>(?:\d{{4}}[-/](?:0\d|1[0-2])|\d\d?[-./]\d\d?[-./]\d{{4}}){_END})
     |(?P<span>\d{{1,6}}D(?:{_CLOCK})?{_END})

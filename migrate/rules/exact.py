@@ -74,8 +74,14 @@ class Rewriter:
     def rewrite(self, node: Node) -> Term:
         if node["class"] == "CONSTANT":
             return Term(node, node["literal"]["kind"])
-        if node["class"] == "COLUMN_REF" and len(node["column_names"]) == 1:
-            return Term(node, self.column_types.get(node["column_names"][0], ""))
+        if node["class"] == "COLUMN_REF":
+            column, *fields = node["column_names"]
+            column_type = self.column_types.get(column, "")
+            if not fields:
+                return Term(node, column_type)
+            if column_type in _INSTANTS | _CLOCKS:
+                remedy = f"Write CAST({column} AS DATE), CAST({column} AS TIME), year({column}) or the like."
+                raise UsageError(f"{column}.{fields[0]} is q's spelling, which SQL lacks", remedy=remedy)
         if node["class"] == "LAMBDA":
             return Term(node, "")
         terms = [self.rewrite(operand) for operand in operands(node)]

@@ -20,6 +20,7 @@ _NO_DRIVER = re.compile(r"\bIM00[23]\b|Can't open lib")
 _REFUSED = re.compile(
     r"\b28[0P]0[01]\b|password authentication failed|no password supplied|Failed to send 'SET DateStyle"
 )
+_NOT_GRANTED = re.compile(r"(^|State: )42501\b")
 _LASTING = re.compile(r"(?i)certificate|does not exist")
 _MYSQL_CODES = "|".join(map(str, sorted(PASSING_ERRORS | {2002, 2003})))  # with those for an absent server
 # SQLSTATEs for connections, shutdowns, cancels, deadlocks and timeouts, and MySQL's own numbers for them.
@@ -53,6 +54,9 @@ def _explained(message: str, method: str, address: OdbcAddress) -> MigrateError:
     if _REFUSED.search(message):
         remedy = f"Check UID, and give the password in {password_variable('odbc')} or at the prompt."
         return LoginRefused(shown, where, remedy)
+    if _NOT_GRANTED.search(message):
+        remedy = "Grant SELECT on the whole table, leave it out with --table, or name its columns in --query."
+        return SourceError(shown, where, remedy)
     if _PASSING.search(message) and not _LASTING.search(message):
         return PassingFault(shown, where, "Check that the server is running, and run again to resume.")
     if method == "by_column" and "State: " not in message:

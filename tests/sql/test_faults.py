@@ -7,8 +7,9 @@ import time
 import psutil
 import pytest
 
-from ddbmigrate.mappings.errors import PassingFault
+from ddbmigrate.mappings.errors import PassingFault, SourceError
 from tests.sql.databases import SERVERS, opened, read_whole
+from tests.sql.servers import PASSWORD
 
 ROWS = 60_000  # of 500 bytes: more than the sockets' buffers hold
 
@@ -110,3 +111,17 @@ def test_a_driver_that_aborts_ends_only_its_own_process(new_database):
         with pytest.raises(PassingFault, match="driver's process ended"):
             list(rest)
         assert read_whole(source, "whole").num_rows == ROWS
+
+
+def test_a_column_that_postgres_withholds_stops_the_read_with_a_way_out(new_database):
+    database = new_database("postgres")
+    database.run(
+        "CREATE TABLE t (id int, secret int); INSERT INTO t VALUES (1, 2);"
+        f"CREATE USER clerk PASSWORD '{PASSWORD}'; GRANT SELECT (id) ON t TO clerk"
+    )
+    address = database.address.replace("UID=reader", "UID=clerk")
+    with opened(address) as source, pytest.raises(SourceError, match="permission denied") as refusal:
+        read_whole(source, "t")
+    assert "--query" in refusal.value.remedy
+    with opened(address, query="SELECT id FROM t") as source:
+        assert read_whole(source, "query").to_pydict() == {"id": [1]}

@@ -1,7 +1,7 @@
 """Joining a partition's small files, so that each row is rewritten only a few times as it grows."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -15,17 +15,22 @@ from ddbmigrate.connectors.stage.records import Bounds, Keys, LiveFile
 from ddbmigrate.mappings.design import Scope, TableDesign
 
 _FEWEST_FILES = 8
-_LARGE_FILE_BYTES = 16 << 20
+SMALL_FILE_BYTES = 16 << 20
 
 
-def compact(manifest: Manifest, pending: PendingArea, name: str, scope: Scope) -> None:
+def compact(manifest: Manifest, pending: PendingArea, name: str, scope: Scope, small_bytes: int) -> None:
+    def is_small(file: LiveFile) -> bool:
+        with suppress(FileNotFoundError):  # a lost file stays in the manifest, for `verify` to report
+            return os.path.getsize(manifest.path_of(design, file)) < small_bytes
+        return False
+
     with manifest.writing():
         table = manifest.table(name)
         design = table.design
         partitions: dict[Keys, list[LiveFile]] = {}
         for file in table.files(scope):
             partitions.setdefault(file.keys, []).append(file)
-        runs = [run for files in partitions.values() if (run := _newest_small(manifest, design, files))]
+        runs = [run for files in partitions.values() if (run := _newest_small(files, is_small))]
         if not runs:
             return
         with pending.draft(design) as draft:
@@ -36,22 +41,16 @@ def compact(manifest: Manifest, pending: PendingArea, name: str, scope: Scope) -
         manifest.record(change)
 
 
-def _newest_small(manifest: Manifest, design: TableDesign, files: list[LiveFile]) -> list[LiveFile]:
+def _newest_small(files: list[LiveFile], is_small: Callable[[LiveFile], bool]) -> list[LiveFile]:
     """Only the newest can be joined, since the new file sorts last. The first is no larger than the rest."""
     length = later_rows = 0
     for count, file in enumerate(reversed(files), 1):
-        if not _is_small(manifest, design, file):
+        if not is_small(file):
             break
         if file.rows <= later_rows:
             length = count
         later_rows += file.rows
     return files[-length:] if length >= _FEWEST_FILES else []
-
-
-def _is_small(manifest: Manifest, design: TableDesign, file: LiveFile) -> bool:
-    with suppress(FileNotFoundError):  # a lost file stays in the manifest, for `verify` to report
-        return os.path.getsize(manifest.path_of(design, file)) < _LARGE_FILE_BYTES
-    return False
 
 
 def _joined(manifest: Manifest, design: TableDesign, files: Sequence[LiveFile]) -> Iterator[pa.RecordBatch]:

@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ddbmigrate.connectors.source import BATCH_BYTES
 from ddbmigrate.connectors.stage.disk import sync
 from ddbmigrate.mappings.design import Column, TableDesign
 from ddbmigrate.mappings.errors import TargetError
 from ddbmigrate.mappings.types import SYMBOL, UUID
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
 
 
 def _encoding(design: TableDesign, column: Column) -> str:
@@ -61,9 +63,11 @@ def without_spare_symbols(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def write(path: Path, design: TableDesign, batches: Iterable[pa.RecordBatch]) -> int:
     """Write and flush a file, and return its number of rows."""
+    from pyarrow.parquet import ParquetWriter  # which a sync with nothing to do never needs
+
     schema = _file_schema(design)
     written = 0
-    with pa.OSFile(str(path), "wb") as sink, pq.ParquetWriter(sink, schema, **_options(design)) as writer:
+    with pa.OSFile(str(path), "wb") as sink, ParquetWriter(sink, schema, **_options(design)) as writer:
         for rows in filter(len, batches):
             # `read` takes a row group at a time, so their size bounds its memory.
             groups = rows.nbytes // BATCH_BYTES + 1
@@ -80,10 +84,12 @@ def damaged(path: str, sign: str) -> TargetError:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[pq.ParquetFile]:
+def _opened(path: str) -> Iterator["ParquetFile"]:
+    from pyarrow.parquet import ParquetFile
+
     try:
         with pa.OSFile(path) as source:
-            yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+            yield ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
     except (OSError, pa.ArrowException, KeyError, ValueError) as error:
         if getattr(error, "errno", None):
             raise

@@ -186,9 +186,11 @@ class Stage:
             if files:
                 self._manifest.record(Change(design.name, removed=tuple(file.number for file in files)))
 
-    def compact(self, design: TableDesign, scope: Scope) -> None:
+    def compact(
+        self, design: TableDesign, scope: Scope, small_bytes: int = compaction.SMALL_FILE_BYTES
+    ) -> None:
         """For a writer of many small batches: join the scope's small files, and shorten the manifest."""
-        compaction.compact(self._manifest, self._pending, design.name, scope)
+        compaction.compact(self._manifest, self._pending, design.name, scope, small_bytes)
         self._manifest.shorten()
 
     def rename(self, design: TableDesign, new_name: str, announce: Announce = None) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -11,7 +12,8 @@ from ddbmigrate.mappings.errors import Interrupted, OutcomeUnknown, PassingFault
 from ddbmigrate.options import Location, Options
 from ddbmigrate.pipeline.run import log
 from ddbmigrate.session import open_session
-from ddbmigrate.syncing.passes import SyncManner, sync_once
+from ddbmigrate.syncing.jobs import SyncManner
+from ddbmigrate.syncing.passes import sync_once
 from ddbmigrate.syncing.results import SyncedTable
 
 
@@ -56,57 +58,40 @@ def sync(
         raise UsageError("a dry run makes one pass", remedy="Leave out --follow.")
     if "report" in options:
         raise UsageError("a sync writes no report", remedy="Use --json, or `ddbmigrate verify --report`.")
-    stop = stop or threading.Event()
+    stopping = stop or threading.Event()
     manner = SyncManner(dry_run, settle, reconcile)
-    result, is_last = _make_pass(source, target, options, manner, follow, stop)
+
+    def make_pass() -> tuple[SyncResult, bool]:
+        """The result, and whether it is the last. Each pass opens everything anew, the plan file too."""
+        started = time.monotonic()
+        notes: list[str] = []
+        with open_session(source, target, options) as session:
+            address = session.target.address
+            if is_live_feed := any(map(is_feed, session.origins)):
+                from ddbmigrate.feeds import follow_feed
+
+                tables = follow_feed(session, follow=follow, dry_run=dry_run, stop=stopping)
+            else:
+                tables, notes = sync_once(session, manner)
+        seconds = time.monotonic() - started
+        return SyncResult(address, dry_run, seconds, tables, notes), is_live_feed or not follow
+
+    result, is_last = make_pass()
     while not is_last:
         if on_pass:
             on_pass(result)
-        try:
-            result, is_last = _next_pass(source, target, options, manner, interval, stop) or (result, True)
-        except (KeyboardInterrupt, Interrupted):
-            break
+        result, is_last = _next_pass(make_pass, interval, stopping) or (result, True)
     return result
 
 
 def _next_pass(
-    source: object,
-    target: Location | None,
-    options: Options,
-    manner: SyncManner,
-    interval: float,
-    stop: threading.Event,
+    make_pass: Callable[[], tuple[SyncResult, bool]], interval: float, stop: threading.Event
 ) -> tuple[SyncResult, bool] | None:
     """None once it is asked to stop. A server that is down is waited for."""
-    while not stop.wait(interval):
-        try:
-            return _make_pass(source, target, options, manner, True, stop)
-        except (PassingFault, OutcomeUnknown) as fault:
-            log.warning("this pass failed, and the next will try again: %s", fault)
+    with suppress(KeyboardInterrupt, Interrupted):
+        while not stop.wait(interval):
+            try:
+                return make_pass()
+            except (PassingFault, OutcomeUnknown) as fault:
+                log.warning("this pass failed, and the next will try again: %s", fault)
     return None
-
-
-def _make_pass(
-    source: object,
-    target: Location | None,
-    options: Options,
-    manner: SyncManner,
-    follow: bool,
-    stop: threading.Event,
-) -> tuple[SyncResult, bool]:
-    """The result, and whether it is the last. Each pass opens everything anew, the plan file too."""
-    started = time.monotonic()
-    with open_session(source, target, options) as session:
-        address = session.target.address
-        if is_live_feed := any(map(is_feed, session.origins)):
-            from ddbmigrate.feeds import follow_feed
-
-            tables, notes = (
-                follow_feed(session, follow=follow, dry_run=manner.dry_run, stop=stop),
-                list[str](),
-            )
-        else:
-            tables, notes = sync_once(session, manner)
-    return SyncResult(
-        address, manner.dry_run, time.monotonic() - started, tables, notes
-    ), is_live_feed or not follow

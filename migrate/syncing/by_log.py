@@ -12,7 +12,7 @@ from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.session import Session
 from ddbmigrate.syncing.changed_rows import MOST_CHANGED_ROWS, ChangedRows, typed_keys
 from ddbmigrate.syncing.follower import Follower, NeedsComparing, Progress
-from ddbmigrate.syncing.passes import stopping_only
+from ddbmigrate.syncing.jobs import stopping_only
 from ddbmigrate.syncing.patching import apply_changes
 
 if TYPE_CHECKING:

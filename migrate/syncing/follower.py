@@ -98,7 +98,7 @@ class Follower:
     def read_afresh(self) -> None:
         """A copy that outlived this run would be taken for the source's present rows."""
         for source, slices in zip(self.work.inputs, self.fresh_slices, strict=True):
-            source.copies, source.durable_copies = self.session.scratch / "copies", False
+            source.keep_copies(self.session.scratch / "copies", durable=False)
             source.table = replace(source.table, slices=slices)
 
     def unchanged_column(self, name: str) -> ColumnPlan | None:

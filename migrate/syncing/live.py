@@ -9,7 +9,8 @@ from ddbmigrate.session import Session
 from ddbmigrate.syncing.by_cursor import ByCursor
 from ddbmigrate.syncing.by_log import ByLog, Logs
 from ddbmigrate.syncing.follower import Follower, NeedsComparing, Progress
-from ddbmigrate.syncing.passes import Job, SyncManner, load_tables, stopping_only
+from ddbmigrate.syncing.jobs import Job, SyncManner, stopping_only
+from ddbmigrate.syncing.loading import load_tables
 from ddbmigrate.syncing.proposal import propose_cursor
 from ddbmigrate.syncing.reconciling import reconcile
 from ddbmigrate.syncing.schema_changes import take_in_new_columns

@@ -40,5 +40,4 @@ def tell(table: Follower, *, written: int, removed: int, rejected: int, findings
     if not table.dry_run:
         path = write_rejects(table.load.ledger)
         if rejected:
-            result.exit_code = 5
-            result.notes.append(f"rows were set aside, and are listed in {path}")
+            result.note_rejects(path)

@@ -1,8 +1,6 @@
 """One pass of a sync over every table. A table that stops does not stop the others."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -11,9 +9,6 @@ from msgspec import structs
 from ddbmigrate.connectors.source import Watchable
 from ddbmigrate.connectors.sql.source import SqlSource
 from ddbmigrate.mappings.errors import Interrupted, MigrateError, UsageError
-from ddbmigrate.pipeline.examination import examine
-from ddbmigrate.pipeline.inputs import total_rows
-from ddbmigrate.pipeline.run import log
 from ddbmigrate.planning.selection import (
     ChosenTable,
     TableWork,
@@ -24,22 +19,12 @@ from ddbmigrate.planning.selection import (
 )
 from ddbmigrate.session import Session
 from ddbmigrate.syncing.changes import Watch
+from ddbmigrate.syncing.jobs import Job, SyncManner, stopping_only
 from ddbmigrate.syncing.results import SyncedTable
 from ddbmigrate.writing.journal import Journal
 from ddbmigrate.writing.ledger import Ledger
-from ddbmigrate.writing.loading import Manner, run_loads
 from ddbmigrate.writing.records import Position
-from ddbmigrate.writing.rejects_file import write_rejects
-from ddbmigrate.writing.table_load import TableLoad, name_as_recorded
-
-Job = tuple[SyncedTable, TableWork]
-
-
-@dataclass(frozen=True)
-class SyncManner:
-    dry_run: bool
-    settle: float
-    reconcile: bool
+from ddbmigrate.writing.table_load import name_as_recorded
 
 
 @dataclass(eq=False)
@@ -53,22 +38,6 @@ class _Table:
     def may_have_changed(self) -> bool:
         is_watched = len(self.watches) == len(self.chosen.sources)
         return not is_watched or any(watch.ready() or watch.leaving() for watch in self.watches)
-
-
-@contextmanager
-def stopping_only(results: Sequence[SyncedTable]) -> Iterator[None]:
-    """An error in here is recorded for these tables, and the pass goes on."""
-    try:
-        yield
-    except Interrupted:
-        raise
-    except MigrateError as error:
-        log.error("%s", error)
-        for result in results:
-            result.error, result.exit_code = str(error), error.exit_code
-            result.findings = [
-                f for f in getattr(error, "findings", ()) if len(results) == 1 or f.table == result.name
-            ]
 
 
 def sync_once(session: Session, manner: SyncManner) -> tuple[list[SyncedTable], list[str]]:
@@ -186,50 +155,8 @@ def _bring_over(session: Session, journal: Journal, tables: list[_Table], manner
         from ddbmigrate.syncing.live import sync_live
 
         sync_live(session, journal, live, manner)
-    load_tables(session, journal, fixed, manner)
+    if fixed:
+        from ddbmigrate.syncing.loading import load_tables
+
+        load_tables(session, journal, fixed, manner)
     return notes
-
-
-def load_tables(session: Session, journal: Journal, jobs: Sequence[Job], manner: SyncManner) -> None:
-    """New tables are planned together, so that they share databases. If that stops, each tries alone."""
-    first = [job for job in jobs if job[0].method == "first load"]
-    alone = [job for job in jobs if job[0].method != "first load" or len(first) == 1]
-    if len(first) > 1:
-        untouched = [(result, work.fresh_copy()) for result, work in first]
-        _load(session, journal, first, manner)
-        alone += untouched if first[0][0].error else []
-    for job in alone:
-        job[0].error, job[0].exit_code, job[0].findings = None, 0, []
-        _load(session, journal, [job], manner)
-
-
-def _load(session: Session, journal: Journal, jobs: Sequence[Job], manner: SyncManner) -> None:
-    with stopping_only([result for result, _ in jobs]):
-        known = [{part.slice for part in Ledger(journal, work.name).parts()} for _, work in jobs]
-        loads, _ = run_loads(session, journal, [work for _, work in jobs], Manner(dry_run=manner.dry_run))
-        for (result, _), load, before in zip(jobs, loads, known, strict=True):
-            _tell(session, result, load, before, manner.dry_run)
-
-
-def _rows_to_write(session: Session, load: TableLoad) -> int:
-    """As the source counts or estimates them. Only what it cannot, such as a view, is read."""
-    if (rows := total_rows(load.new)) is not None:
-        return rows
-    (found,) = examine([(load.plan, load.new)], session.run, "Counting")
-    return found.rows.total()
-
-
-def _tell(session: Session, result: SyncedTable, load: TableLoad, known: set[str], dry_run: bool) -> None:
-    names = dict.fromkeys(portion.slice.name for portion in load.new)
-    result.new = [name for name in names if name not in known]
-    result.rewritten = [name for name in names if name in known]
-    result.findings, result.removed = load.findings, load.rows_removed
-    result.notes += load.work.notes
-    if dry_run:
-        result.written = _rows_to_write(session, load)
-        return
-    result.written = load.written() - load.written_before
-    if any(finding.decision == "rejected" for finding in load.findings):
-        result.rejected = sum(part.rejected for part in load.ledger.parts() if part.slice in names)
-        result.exit_code = 5
-        result.notes.append(f"rows were set aside, and are listed in {write_rejects(load.ledger)}")

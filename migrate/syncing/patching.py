@@ -26,6 +26,8 @@ from ddbmigrate.writing.coordinator import check_reject_limit
 from ddbmigrate.writing.delivery import deliver
 from ddbmigrate.writing.records import Deletion, ScopeRecord
 
+_TINY_FILE_BYTES = 1 << 20  # larger files stay apart, since changing one row rewrites its whole file
+
 
 def apply_changes(
     changes: ChangedRows,
@@ -55,7 +57,7 @@ def apply_changes(
         _fold_shares(table)
         if isinstance(session.target, Stage):  # each pass adds a file, which every later one opens
             for key in patches:
-                session.target.compact(table.design, scope_at(table.design, key))
+                session.target.compact(table.design, scope_at(table.design, key), _TINY_FILE_BYTES)
     table.record(progress, shown)
     tell(
         table,

@@ -21,3 +21,7 @@ class SyncedTable:
     notes: list[str] = field(default_factory=list)
     error: str | None = None  # why this table stopped, while the others went on
     exit_code: int = 0
+
+    def note_rejects(self, path: str | None) -> None:
+        self.exit_code = 5
+        self.notes.append(f"rows were set aside, and are listed in {path}")

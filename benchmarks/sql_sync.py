@@ -1,5 +1,9 @@
 """Sync from MariaDB: by cursor beside dlt's incremental load, and by binary log beside a bare consumer.
 
+dlt runs twice. Appending, it leaves the old form of each updated row beside the new. Merging, into DuckDB
+since it cannot merge plain Parquet files, it ends with the source's rows as we do. Neither looks for rows
+that were deleted or committed late.
+
 Each side runs in this process after a first load, so that no time is spent on imports.
 Run it alone with `python -m benchmarks.sql_sync`.
 """
@@ -15,13 +19,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import duckdb
 from pymysqlreplication import BinLogStreamReader
 from pymysqlreplication.row_event import UpdateRowsEvent, WriteRowsEvent
 
 import ddbmigrate
 from tests.sql import servers
 
-ROWS, CHANGED, ROUNDS = 300_000, 30_000, 3
+ROWS, CHANGED, ROUNDS = 300_000, 30_000, 5
 _LAG_SAMPLES = 8
 _TABLE = """CREATE DATABASE shop; USE shop;
 CREATE TABLE orders (id int PRIMARY KEY, customer int, status varchar(8), price decimal(12,2), weight double,
@@ -43,15 +48,22 @@ def _change(number: int) -> str:
     return f"{_insert(first, half)} UPDATE orders SET price = price + 1, changed = {changed} WHERE {spread}"
 
 
-def _dlt(address: str, folder: Path) -> Callable[[], int]:
-    """It appends the changed rows to Parquet files; it neither merges them nor looks for late ones."""
+def _dlt(address: str, folder: Path, *, merging: bool) -> Callable[[], int]:
     os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"  # read on import
     os.environ["RUNTIME__LOG_LEVEL"] = "ERROR"
     import dlt
     from dlt.sources.sql_database import sql_table
 
-    destination = dlt.destinations.filesystem(str(folder / "out"))
-    pipeline = dlt.pipeline("peer", pipelines_dir=str(folder / "work"), destination=destination)
+    if merging:
+        name, destination = "merging", dlt.destinations.duckdb(str(folder / "merged.duckdb"))
+        writing = {"write_disposition": "merge", "primary_key": "id"}
+    else:
+        name, destination = "appending", dlt.destinations.filesystem(str(folder / "appended"))
+        writing = {}
+    pipeline = dlt.pipeline(
+        name, pipelines_dir=str(folder / "work"), destination=destination, dataset_name="shop"
+    )
+    pipeline.config.restore_from_destination = False  # quicker: it trusts its local state
 
     def run() -> int:
         table = sql_table(
@@ -60,9 +72,9 @@ def _dlt(address: str, folder: Path) -> Callable[[], int]:
             backend="connectorx",
             reflection_level="full_with_precision",
             backend_kwargs={"conn": address, "return_type": "arrow_stream"},
-            incremental=dlt.sources.incremental("changed"),
+            incremental=dlt.sources.incremental("changed", primary_key=()),  # quicker: it reads ties again
         )
-        pipeline.run(table, loader_file_format="parquet")
+        pipeline.run(table, loader_file_format="parquet", **writing)
         return pipeline.last_trace.last_normalize_info.row_counts["orders"]
 
     return run
@@ -82,6 +94,16 @@ def _stream(server: servers.MariaDb, position: list[str], blocking: bool) -> Bin
     )
 
 
+def _check_results(server: servers.MariaDb, folder: Path) -> None:
+    summary = "SELECT count(*), sum(id), sum(price) FROM"
+    expected = server.run(f"{summary} orders", "shop").split()
+    stages = (f"'{folder / stage}/orders/**/*.parquet'" for stage in ("cursor", "binlog"))
+    with duckdb.connect(folder / "merged.duckdb") as merged:
+        for table in (*stages, "shop.orders"):
+            if (found := list(map(str, merged.sql(f"{summary} {table}").fetchall()[0]))) != expected:
+                raise RuntimeError(f"{table} has {found}, and the source {expected}")
+
+
 def _rates(server: servers.MariaDb, folder: Path) -> dict[str, float]:
     address = server.address("shop", servers.REPLICA_USER)
 
@@ -97,7 +119,8 @@ def _rates(server: servers.MariaDb, folder: Path) -> dict[str, float]:
 
     sides = {
         "cursor": lambda: sync("cursor", "cursor"),
-        "dlt": _dlt(address, folder),
+        "dlt_append": _dlt(address, folder, merging=False),
+        "dlt_merge": _dlt(address, folder, merging=True),
         "binlog": lambda: sync("binlog", "binary log", binlog=True),
         "bare_consumer": consume,
     }
@@ -113,6 +136,7 @@ def _rates(server: servers.MariaDb, folder: Path) -> dict[str, float]:
             if abs((rows := run()) - CHANGED) > 1:  # a tie at the mark may be read again
                 raise RuntimeError(f"{name} brought over {rows} rows, and {CHANGED} had changed")
             seconds[name].append(time.perf_counter() - started)
+    _check_results(server, folder)
     rates = {f"{name}_rows_per_second": round(CHANGED / statistics.median(s)) for name, s in seconds.items()}
     started = time.perf_counter()
     sides["cursor"]()

@@ -11,6 +11,7 @@ from ddbmigrate.connectors.stage import layout, parquet
 from ddbmigrate.connectors.stage.disk import disk_errors
 from ddbmigrate.connectors.stage.manifest import Manifest
 from ddbmigrate.connectors.stage.records import LiveFile
+from ddbmigrate.mappings.buffers import Mask, from_numpy
 from ddbmigrate.mappings.design import Scope, TableDesign
 from ddbmigrate.mappings.errors import TargetError
 
@@ -79,6 +80,37 @@ def read_file(
     path = manifest.path_of(design, file)
     with _may_be_missing(manifest, path):
         yield from parquet.read(path, design, columns)
+
+
+def read_columns(
+    manifest: Manifest, design: TableDesign, file: LiveFile, columns: Sequence[str]
+) -> pa.RecordBatch | None:
+    """A few columns in one batch. None for a file that is lost."""
+    batches = list(read_file(manifest, design, file, columns))
+    return joined(batches) if batches else None
+
+
+def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def read_chosen(
+    manifest: Manifest,
+    design: TableDesign,
+    file: LiveFile,
+    columns: Sequence[str],
+    chosen: Mask,
+    at_hand: pa.RecordBatch,
+) -> Iterator[pa.RecordBatch]:
+    """Some of the file's rows. `at_hand` came from `read_columns`, and its columns are not read again."""
+    unread = [name for name in columns if name not in at_hand.schema.names]
+    start = 0
+    for rows in read_file(manifest, design, file, unread) if unread else [at_hand]:
+        own = slice(start, start := start + len(rows))
+        if chosen[own].any():
+            for field in at_hand.schema if unread else ():
+                rows = rows.append_column(field, at_hand.column(field.name)[own])
+            yield rows.select(columns).filter(from_numpy(chosen[own]))
 
 
 def count(manifest: Manifest, name: str, scope: Scope) -> int:

@@ -13,7 +13,7 @@ from ddbmigrate.connectors.stage.merging import column_bounds, overlap
 from ddbmigrate.connectors.stage.pending import PendingArea
 from ddbmigrate.connectors.stage.records import LiveFile
 from ddbmigrate.connectors.target import AtLeast
-from ddbmigrate.mappings.buffers import Mask, from_numpy, null_mask, true_mask
+from ddbmigrate.mappings.buffers import Mask, null_mask, true_mask
 from ddbmigrate.mappings.design import Scope, TableDesign
 from ddbmigrate.mappings.errors import PassingFault
 from ddbmigrate.mappings.stored import to_stored
@@ -59,18 +59,14 @@ def _in_groups(
     group: dict[LiveFile, pa.RecordBatch] = {}
     held = 0
     for file in files:
-        if batches := list(contents.read_file(manifest, design, file, columns)):
-            group[file] = _joined(batches)
-            held += len(group[file])
+        if found := contents.read_columns(manifest, design, file, columns):
+            group[file] = found
+            held += len(found)
         if group and held >= rows:
             yield group
             group, held = {}, 0
     if group:
         yield group
-
-
-def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def _holders(
@@ -79,44 +75,27 @@ def _holders(
     # A test costs as much as there are keys, however few rows it is put to, so small files share one.
     tested, cost = ([match.column], 0) if isinstance(match, AtLeast) else (match.schema.names, len(match))
     for group in _in_groups(manifest, design, _within_bounds(design, files, match), tested, cost):
-        mask = _mask(design, _joined(list(group.values())), match)
+        mask = _mask(design, contents.joined(list(group.values())), match)
         for file, rows in group.items():
             own, mask = mask[: len(rows)], mask[len(rows) :]
             if own.any():
                 yield _Holder(file, rows, own)
 
 
-def _picked(
-    manifest: Manifest, design: TableDesign, holder: _Holder, chosen: Mask, columns: Sequence[str]
-) -> Iterator[pa.RecordBatch]:
-    tested = holder.tested
-    unread = [name for name in columns if name not in tested.schema.names]
-    start = 0
-    for rows in contents.read_file(manifest, design, holder.file, unread) if unread else [tested]:
-        own = slice(start, start := start + len(rows))
-        if chosen[own].any():
-            for field in tested.schema if unread else ():
-                rows = rows.append_column(field, tested.column(field.name)[own])
-            yield rows.select(columns).filter(from_numpy(chosen[own]))
-
-
 def find(
     manifest: Manifest, name: str, scope: Scope, match: Match, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     design, files = contents.live_files(manifest, name, scope)
-    for holder in _holders(manifest, design, files, match):
-        yield from _picked(manifest, design, holder, holder.matches, columns)
+    for file, tested, matches in _holders(manifest, design, files, match):
+        yield from contents.read_chosen(manifest, design, file, columns, matches, tested)
 
 
 def delete(manifest: Manifest, pending: PendingArea, name: str, scope: Scope, keys: pa.RecordBatch) -> None:
     """Takes the lock only to commit, so that scopes are rewritten side by side."""
     design, files = contents.live_files(manifest, name, scope)
     with pending.draft(design) as draft:
-        for holder in _holders(manifest, design, files, keys):
-            if not holder.matches.all():
-                kept = _picked(manifest, design, holder, ~holder.matches, design.names)
-                draft.add(holder.file.keys, kept, holder.file.bounds)
-            draft.removed.append(holder.file.number)
+        for file, tested, matches in _holders(manifest, design, files, keys):
+            draft.thin_out(file, ~matches, tested)
         change = draft.change()
     if change.removed:
         with manifest.writing():

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ddbmigrate.connectors.stage.contents import read_file
+from ddbmigrate.connectors.stage.contents import read_columns
 from ddbmigrate.connectors.stage.manifest import Manifest
 from ddbmigrate.connectors.stage.pending import Draft
 from ddbmigrate.connectors.stage.records import Bounds, LiveFile
@@ -73,12 +73,9 @@ def merge(
     design = draft.design
     rows = _kept(rows, _survivors(design, [rows]))
     for file in files:
-        kept = _survivors(design, [*read_file(manifest, design, file, design.merge_key), rows])
-        old, new = np.split(kept, [len(kept) - len(rows)])
-        rows = _kept(rows, new)
-        if not old.all():
-            draft.removed.append(file.number)
-        if old.any() and not old.all():
-            stored = pa.Table.from_batches(read_file(manifest, design, file, design.names))
-            draft.add(file.keys, stored.filter(from_numpy(old)).to_batches(), file.bounds)
+        if keys := read_columns(manifest, design, file, design.merge_key):
+            old, new = np.split(_survivors(design, [keys, rows]), [len(keys)])
+            rows = _kept(rows, new)
+            if not old.all():
+                draft.thin_out(file, old, keys)
     return rows

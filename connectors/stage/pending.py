@@ -4,15 +4,15 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
-from ddbmigrate.connectors.stage import layout, parquet
+from ddbmigrate.connectors.stage import contents, layout, parquet
 from ddbmigrate.connectors.stage.disk import disk_errors, make_folder, sync
 from ddbmigrate.connectors.stage.manifest import Manifest
-from ddbmigrate.connectors.stage.records import Bounds, Change, Keys, NewFile
+from ddbmigrate.connectors.stage.records import Bounds, Change, Keys, LiveFile, NewFile
+from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Column, TableDesign
 from ddbmigrate.mappings.errors import TargetError
 
@@ -22,21 +22,28 @@ _LOCK = "owner.lock"
 class Draft:
     """A change to one table, whose new files wait under temporary names."""
 
-    def __init__(self, root: Path, batch: str, design: TableDesign) -> None:
+    def __init__(self, manifest: Manifest, batch: str, design: TableDesign) -> None:
         self.batch = batch
         self.design = design
         self.removed: list[int] = []
-        self._root = root
+        self._manifest = manifest
         self._added: list[NewFile] = []
 
     def add(self, keys: Keys, batches: Iterable[pa.RecordBatch], bounds: Bounds, symbols: int = 0) -> None:
-        path = layout.pending_file(self._root, self.batch, len(self._added))
+        path = layout.pending_file(self._manifest.root, self.batch, len(self._added))
         if rows := parquet.write(path, self.design, batches):
             self._added.append(NewFile(keys, rows, bounds, symbols))
 
+    def thin_out(self, file: LiveFile, kept: Mask, at_hand: pa.RecordBatch) -> None:
+        """Replace a file by one that has only these of its rows. For `at_hand`, see `read_chosen`."""
+        if kept.any():
+            rows = contents.read_chosen(self._manifest, self.design, file, self.design.names, kept, at_hand)
+            self.add(file.keys, rows, file.bounds)
+        self.removed.append(file.number)
+
     def change(self, new_columns: tuple[Column, ...] = ()) -> Change:
         if self.removed:  # old files must not go before the names of their replacements are safe
-            sync(layout.pending_file(self._root, self.batch, 0).parent)
+            sync(layout.pending_file(self._manifest.root, self.batch, 0).parent)
         return Change(self.design.name, self.batch, tuple(self._added), tuple(self.removed), new_columns)
 
 
@@ -51,7 +58,7 @@ class PendingArea:
     def draft(self, design: TableDesign) -> Iterator[Draft]:
         """Its files are removed if the block fails."""
         self.claim()
-        draft = Draft(self._manifest.root, f"{self._own.name}/{secrets.token_hex(8)}", design)
+        draft = Draft(self._manifest, f"{self._own.name}/{secrets.token_hex(8)}", design)
         try:
             with disk_errors(self._folder):
                 yield draft

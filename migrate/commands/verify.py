@@ -116,9 +116,7 @@ def verify(
                     Repair(session, *sides, repair) for sides in zip(sources, targets, checks, strict=True)
                 ]
                 repaired = _mend(session, repairs, repair, Consent(yes, confirm))
-                checks = _compare_again(
-                    session, sources, checks, [r.keys_to_reload() for r in repairs], repair
-                )
+                _compare_again(session, repairs, checks, repair)
             elif any(check.differs for found in checks for check in found.values()):
                 _recheck_live(session, sources, targets, checks)
         tables = [
@@ -242,22 +240,16 @@ def _mend(
     return {r.load: [r.checks[key] for key in r.keys_to_reload() if reloads] for r in repairs}
 
 
-def _compare_again(
-    session: Session,
-    sources: list[SourceSide],
-    checks: list[Checks],
-    reloaded: list[list[Key | None]],
-    repaired: bool,
-) -> list[Checks]:
+def _compare_again(session: Session, repairs: list[Repair], checks: list[Checks], reloads: bool) -> None:
     """A repair is confirmed by value, like any other load."""
-    if repaired and any(reloaded):
+    sources, reloaded = [repair.source for repair in repairs], [repair.keys_to_reload() for repair in repairs]
+    if reloads and any(reloaded):
         targets = [TargetSide(session, source.load) for source in sources]
         for found, again in zip(checks, _compare(session, sources, targets, reloaded), strict=True):
             found.update(again)
     for source, keys in zip(sources, reloaded, strict=True):
-        if repaired or not keys:
+        if reloads or not keys:
             source.load.ledger.remove_files()
-    return checks
 
 
 def _outcome(

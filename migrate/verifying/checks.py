@@ -1,13 +1,11 @@
 """Comparing one scope, by value or by count."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 
-import pyarrow as pa
-
-from ddbmigrate.comparison import RowExample, compare
+from ddbmigrate.comparison import Batches, RowExample, compare
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.partitions import scope_text
@@ -22,8 +20,6 @@ from ddbmigrate.pipeline.table_plan import scope_at
 from ddbmigrate.session import Session
 from ddbmigrate.verifying.sides import CANNOT_COMPARE, SourceSide, TargetSide
 from ddbmigrate.writing.table_load import TableLoad
-
-Batches = Callable[[], Iterator[pa.RecordBatch]]
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ def _name(load: TableLoad, key: Key | None) -> str:
 def compare_scopes(
     run: Run, scopes: Sequence[tuple[SourceSide, TargetSide, Key | None]]
 ) -> Iterator[PartitionCheck]:
-    """`compare_scope` for each, side by side."""
+    """By value, side by side."""
     compared = run.bulk(
         Task(partial(run.retrying, _compare_whole, source.only(key), target, key), source.direct(key))
         for source, target, key in scopes
@@ -74,12 +70,6 @@ def compare_scopes(
         source.tallies.update(zip(source.direct(key), tallies, strict=True))
         source.drop_copies(key)
         yield check
-
-
-def compare_scope(source: SourceSide, target: TargetSide, key: Key | None) -> PartitionCheck:
-    check, _ = _compare_whole(source, target, key)
-    source.drop_copies(key)
-    return check
 
 
 def _compare_whole(
@@ -97,12 +87,8 @@ def _compare(
     check = PartitionCheck(_name(load, key), found.expected_rows, found.actual_rows)
     missing, extra, changed = found.missing, found.extra, found.changed
     known = target.of_others.get(key, 0)
-    if (
-        changed
-        and not load.plan.design.merge_key
-        and target.is_shared(key)
-        and target.explains(key, extra + changed)
-    ):
+    is_keyless_and_shared = not load.plan.design.merge_key and target.is_shared(key)
+    if changed and is_keyless_and_shared and target.explains(key, extra + changed):
         # Without a key, the rows of others were only mistaken for changed ones of ours.
         missing, extra, changed = missing + changed, extra + changed, 0
     if target.explains(key, extra):
@@ -113,11 +99,9 @@ def _compare(
         missing += max(known - extra - changed, 0)
     examples = [example for example in found.examples if example.kind != "extra" or unexplained]
     check = replace(check, missing=missing, extra=unexplained, changed=changed, of_others=of_others)
-    return (
-        replace(check, columns=list(found.columns) if changed else [], examples=examples)
-        if check.differs
-        else check
-    )
+    if not check.differs:
+        return check
+    return replace(check, columns=list(found.columns) if changed else [], examples=examples)
 
 
 def recheck_scope(
@@ -131,30 +115,23 @@ def recheck_scope(
     is_keyed = 0 < len(kept_key) == len(source_key)
     identity = list(load.plan.design.merge_key) or (kept_key if is_keyed else columns)
 
-    def moving() -> Iterator[pa.RecordBatch]:
-        gone = without(first.batches(key), second.batches(key), columns)
-        return chain(gone, without(second.batches(key), first.batches(key), columns))
+    before, after, held = (partial(side.batches, key) for side in (first, second, target))
 
-    def steady() -> Iterator[pa.RecordBatch]:
-        return without(
-            second.batches(key), without(second.batches(key), first.batches(key), columns), columns
-        )
+    def less(rows: Batches, others: Batches, by: Sequence[str] = columns) -> Batches:
+        return lambda: without(rows(), others(), by)
 
-    def settled() -> Iterator[pa.RecordBatch]:
-        spare = without(target.batches(key), steady(), columns)
-        unsettled = without(
-            spare, without(without(target.batches(key), steady(), columns), moving(), identity), columns
-        )
-        return without(target.batches(key), unsettled, columns)
-
-    scratch = first.session.scratch
-    drift = compare(
-        load.plan.design, lambda: second.batches(key), lambda: first.batches(key), scratch, columns
-    )
+    drift = compare(load.plan.design, after, before, first.session.scratch, columns)
     if not (changing := drift.missing + drift.extra + drift.changed):
-        return compare_scope(second, target, key)
+        check = _compare(second, target, key, after, held)
+        second.drop_copies(key)
+        return check
+    gone, arrived = less(before, after), less(after, before)
+    steady = less(after, arrived)
+    spare = less(held, steady)
+    unexplained = less(spare, lambda: chain(gone(), arrived()), identity)
+    unsettled = less(spare, unexplained)  # forms of the rows that are changing
     return replace(
-        _compare(second, target, key, steady, settled),
+        _compare(second, target, key, steady, less(held, unsettled)),
         source_rows=drift.expected_rows,
         target_rows=target.counts.get(key, 0),
         changing=changing,

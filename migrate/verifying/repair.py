@@ -21,7 +21,7 @@ from ddbmigrate.verifying.checks import PartitionCheck, compared_columns
 from ddbmigrate.verifying.sides import SourceSide, TargetSide
 from ddbmigrate.writing.assignment import save_plan
 from ddbmigrate.writing.parts import check_no_other_work
-from ddbmigrate.writing.records import ScopeRecord
+from ddbmigrate.writing.records import Part, ScopeRecord
 from ddbmigrate.writing.replacement import RowChoice, mark_for_clearing, spill_kept_rows
 from ddbmigrate.writing.table_load import TableLoad
 
@@ -94,18 +94,19 @@ class Repair:
     def _scopes_of_changed_slices(self) -> set[Key | None]:
         """There, rows that the source no longer has may well be ours."""
         now = {(p.input.key, p.slice.name): p.slice.fingerprint for p in self.load.new}
-        own = self.load.own_sources
         changed = {
             part.id
-            for part in self.load.ledger.parts()
-            if (part.source, part.source_table) in own
-            and (part.fingerprint is None or now.get((part.source, part.slice)) != part.fingerprint)
+            for part in self._own_parts()
+            if part.fingerprint is None or now.get((part.source, part.slice)) != part.fingerprint
         }
         return {share.key for share in self.load.ledger.shares() if share.part in changed}
 
-    def _superseded_parts(self) -> list[int]:
+    def _own_parts(self) -> list[Part]:
         own = self.load.own_sources
-        parts = [part for part in self.load.ledger.parts() if (part.source, part.source_table) in own]
+        return [part for part in self.load.ledger.parts() if (part.source, part.source_table) in own]
+
+    def _superseded_parts(self) -> list[int]:
+        parts = self._own_parts()
         if self.load.work.where is None:
             return [part.id for part in parts]
         filters = {(portion.input.key, portion.slice.name): portion.where for portion in self.load.new}

@@ -52,16 +52,18 @@ def sync(
 
     With `follow`, a pass starts `interval` seconds after the last until `stop` is set or Ctrl-C is pressed;
     `on_pass` gets each pass's result, and the last is returned. A file waits until it has not changed for
-    `settle` seconds. `reconcile` also compares every value of a live source, and mends what differs.
+    `settle` seconds. With `reconcile`, the first pass compares every value of a live source, and mends it.
     """
     if follow and dry_run:
         raise UsageError("a dry run makes one pass", remedy="Leave out --follow.")
     if "report" in options:
         raise UsageError("a sync writes no report", remedy="Use --json, or `ddbmigrate verify --report`.")
+    for option, seconds in (("--interval", interval), ("--settle", settle)):
+        if not 0 <= seconds <= threading.TIMEOUT_MAX:
+            raise UsageError(f"{option} cannot be {seconds}", remedy="Give a number of seconds, 0 or more.")
     stopping = stop or threading.Event()
-    manner = SyncManner(dry_run, settle, reconcile)
 
-    def make_pass() -> tuple[SyncResult, bool]:
+    def make_pass(reconcile: bool = False) -> tuple[SyncResult, bool]:
         """The result, and whether it is the last. Each pass opens everything anew, the plan file too."""
         started = time.monotonic()
         notes: list[str] = []
@@ -72,11 +74,11 @@ def sync(
 
                 tables = follow_feed(session, follow=follow, dry_run=dry_run, stop=stopping)
             else:
-                tables, notes = sync_once(session, manner)
+                tables, notes = sync_once(session, SyncManner(dry_run, settle, reconcile))
         seconds = time.monotonic() - started
         return SyncResult(address, dry_run, seconds, tables, notes), is_live_feed or not follow
 
-    result, is_last = make_pass()
+    result, is_last = make_pass(reconcile)
     while not is_last:
         if on_pass:
             on_pass(result)

@@ -52,6 +52,8 @@ def sync_once(session: Session, manner: SyncManner) -> tuple[list[SyncedTable], 
         journal.check()
         notes = _bring_over(session, journal, tables, manner)
     for table in _going(tables):
+        if manner.reconcile and table.watches:
+            table.result.notes.append("--reconcile does not compare files; `ddbmigrate verify --repair` does")
         for watch in table.watches:
             table.result.waiting += watch.waiting
             table.result.vanished += watch.vanished

@@ -196,3 +196,15 @@ def test_an_old_day_that_arrives_late_is_loaded(hdb, on_stage, is_synced):
         time.sleep(0.02)  # the clock of files is coarse
         write_day(hdb, 1, [10, 11, 10, 11])
     assert only(sync(hdb, on_stage)).new == ["2024.01.01"]
+
+
+def test_reconcile_says_that_it_does_not_compare_files(hdb, on_stage):
+    only(sync(hdb, on_stage))
+    assert "verify --repair" in only(sync(hdb, on_stage, reconcile=True)).notes[0]
+
+
+@pytest.mark.parametrize("seconds", [-1, float("inf"), float("nan")])
+@pytest.mark.parametrize("option", ["interval", "settle"])
+def test_an_impossible_wait_is_refused(hdb, on_stage, option, seconds):
+    with pytest.raises(ddbmigrate.UsageError, match=f"--{option}"):
+        sync(hdb, on_stage, **{option: seconds})

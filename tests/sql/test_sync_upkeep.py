@@ -1,5 +1,7 @@
 """What a sync from cron remembers, and what it says when its source or its command line changes."""
 
+import threading
+
 import pytest
 
 import ddbmigrate
@@ -89,3 +91,16 @@ def test_a_table_that_cannot_be_described_stops_alone(orders, on_stage):
     orders.run("CREATE TABLE gone (n int); CREATE VIEW broken AS SELECT * FROM gone; DROP TABLE gone")
     broken, loaded = ddbmigrate.sync(orders.address, on_stage.address).tables
     assert "none of its columns can be read" in broken.error and loaded.written == 3
+
+
+def test_following_reconciles_only_once(orders, on_stage):
+    synced(orders.address, on_stage)
+    stop, methods = threading.Event(), []
+
+    def note(result):
+        methods.append(result.tables[0].method)
+        if len(methods) == 2:
+            stop.set()
+
+    synced(orders.address, on_stage, follow=True, reconcile=True, interval=0, stop=stop, on_pass=note)
+    assert methods == ["reconcile", "cursor"]

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
@@ -65,13 +66,18 @@ class SourceTable:
     stamped: tuple[str, ...] = ()  # time columns that the source itself sets whenever a row changes
     estimated_rows: int | None = None  # for when slices do not know theirs
     slices_are_files: bool = False  # a table made of several such slices gets a `source_file` column
+    is_decoded: bool = False  # each read decodes anew, so the pipeline may keep a small table in memory
     design: TableDesign | None = None  # where the source is itself a stage or DolphinDB
     # The state of what the slices' values depend on and share, such as a sym file. See `Watchable`.
     marks: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what the user should know, such as schema drift
 
     def column(self, name: str) -> SourceColumn:
-        return next(column for column in self.columns if column.name == name)
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, SourceColumn]:
+        return {column.name: column for column in self.columns}
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,16 @@ class Source(Protocol):
         """These columns (at least one) in this order, from row `start` to the true end, or an error."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Joining(Protocol):
+    """A source that may hold tiny slices side by side, and so can read many at the cost of one."""
+
+    def read_joined(
+        self, table: SourceTable, parts: Sequence[Slice], columns: Sequence[str]
+    ) -> pa.RecordBatch | None:
+        """All their rows in order; None if any has a flaw, or if this would be no quicker than `read`."""
 
 
 class Stamp(NamedTuple):

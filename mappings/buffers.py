@@ -1,5 +1,6 @@
 """Views between Arrow and numpy that keep values and nulls apart, and copy only where they must."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,12 @@ def _bits(buffer: pa.Buffer, offset: int, length: int) -> Mask:
 
 def _bitmap(mask: Mask) -> pa.Buffer:
     return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def pooled(shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> Numbers:
+    """Uninitialised, from Arrow's pool, which reuses the pages that numpy would have cleared afresh."""
+    count = math.prod(shape) if isinstance(shape, tuple) else shape
+    return np.ndarray(shape, dtype, pa.allocate_buffer(count * np.dtype(dtype).itemsize))
 
 
 def null_mask(array: pa.Array) -> Mask:

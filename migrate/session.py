@@ -19,7 +19,7 @@ from ddbmigrate.mappings.errors import Interrupted, MigrateError, UsageError
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.options import Location, Options, as_list, check_names, table_settings
 from ddbmigrate.pipeline.run import DEFAULT_RETRIES, Run, default_jobs
-from ddbmigrate.planfile import is_plan_file, read_plan
+from ddbmigrate.planfile.addresses import is_plan_file
 from ddbmigrate.settings import PlanSettings, TableSettings
 from ddbmigrate.writing.journal import Journal
 
@@ -152,6 +152,8 @@ def open_session(source: object, target: Location | None, options: Options) -> I
     origins = list(source) if isinstance(source, list | tuple) else [source]
     plan = PlanSettings(source=())
     if isinstance(source, str | os.PathLike) and is_plan_file(Path(source)):
+        from ddbmigrate.planfile.reading import read_plan
+
         plan_path = Path(source)
         plan = read_plan(plan_path)
         origins = list(as_list(plan.source))

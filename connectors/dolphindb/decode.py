@@ -1,5 +1,6 @@
 """DolphinDB's wire objects as Arrow and Python values."""
 
+import struct
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,18 @@ from ddbmigrate.connectors.dolphindb import objects
 from ddbmigrate.connectors.dolphindb.incoming import Garbled, Incoming
 from ddbmigrate.mappings.buffers import Numbers, from_numpy, offsets_of, raw_values
 from ddbmigrate.mappings.stored import from_stored, stored_dtype, to_stored
-from ddbmigrate.mappings.types import ARRAY_CODE_OFFSET, DECIMAL_DIGITS, INT, SYMBOL, TYPE_NAMES, DdbType
+from ddbmigrate.mappings.types import (
+    ARRAY_CODE_OFFSET,
+    BOOL,
+    DECIMAL_DIGITS,
+    INT,
+    LONG,
+    SYMBOL,
+    TYPE_NAMES,
+    DdbType,
+)
 
+_PLAIN_SCALARS = {BOOL.code: "<b", INT.code: "<i", LONG.code: "<q"}
 _MAX_DEPTH = 16
 _OBJECT_COST = 1024  # charged for each object, so that a flood of tiny ones is refused too
 
@@ -90,7 +101,7 @@ class Decoder:
             if code == objects.VOID:
                 self._incoming.unpack("B")
                 return None
-            return self._typed(code, 1).plain()[0]
+            return self._scalar(code)
         if form in (objects.VECTOR, objects.PAIR):
             return self._vector(code, depth)
         if form == objects.SET:
@@ -103,6 +114,15 @@ class Decoder:
         if form == objects.TABLE:
             return self._table(depth)
         raise Garbled(f"it holds an object of the unknown form {form}")
+
+    def _scalar(self, code: int) -> Any:
+        """Most answers are a flag or a count, for which Arrow would take longer than the round trip."""
+        if (layout := _PLAIN_SCALARS.get(code)) is None:
+            return self._typed(code, 1).plain()[0]
+        (number,) = self._incoming.unpack(layout)
+        if number == -(1 << 8 * struct.calcsize(layout) - 1):
+            return None
+        return bool(number) if code == BOOL.code else number
 
     def _table(self, depth: int) -> Table:
         rows, width = self._incoming.unpack("<II")

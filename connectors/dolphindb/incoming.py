@@ -71,7 +71,12 @@ class Incoming:
         return (steps[0] if len(steps) == 1 else np.concatenate(steps)).view(dtype)
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
-        return struct.unpack(layout, self.numbers(struct.calcsize(layout), np.uint8).data)
+        size = struct.calcsize(layout)
+        if size > self._end - self._start:
+            return struct.unpack(layout, self.numbers(size, np.uint8).data)
+        self.spend(size)
+        self._start += size
+        return struct.unpack_from(layout, self._buffer, self._start - size)
 
     def until(self, terminator: bytes) -> str:
         """Text for people, so bytes that are not UTF-8 are replaced."""

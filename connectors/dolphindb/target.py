@@ -47,6 +47,7 @@ class ServerTarget:
         self._database = database
         self._catalog = server.endpoint.catalog
         self._registered: dict[str, str] = {}  # the catalog's schemas and their paths
+        self._schemes: dict[str, Scheme] = {}  # as last seen, by path
         self._rehearsed: set[DdbType] = set()
         # Concurrent changes to one database's scheme can fail.
         self._changing = threading.Lock()
@@ -111,7 +112,8 @@ class ServerTarget:
     def _scheme_at(self, path: str) -> Scheme:
         if self.shared_kind:
             return Scheme(self.shared_kind)
-        return ask_scheme(self.server, path)
+        self._schemes[path] = ask_scheme(self.server, path)
+        return self._schemes[path]
 
     def _exists(self, database: str, name: str) -> bool:
         return self.server.ask(scripts.table_exists(self.path(database), name), bool)
@@ -131,7 +133,9 @@ class ServerTarget:
         return "\n".join(self._creation(design))
 
     def _creation(self, design: TableDesign) -> list[str]:
-        path, scheme = self.path(design.database), self.scheme(design.database)
+        path = self.path(design.database)
+        # Only a scheme's partitions change, and a dimension table has none.
+        scheme = (not design.levels and self._schemes.get(path)) or self.scheme(design.database)
         where = self.location(design.database, design.name)
         if scheme is None:
             if not design.scheme.levels:

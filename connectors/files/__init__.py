@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ddbmigrate.connectors.access import Access
 from ddbmigrate.connectors.files.data_file import DataFile
-from ddbmigrate.connectors.files.download import Download
 from ddbmigrate.connectors.files.listing import GLOB_MARK, list_local, with_archives_opened
 from ddbmigrate.connectors.files.object_stores import list_bucket
 from ddbmigrate.connectors.files.options import Options
@@ -34,6 +33,8 @@ def open_source(address: str, access: Access) -> Source:
     options = Options.parse(access.options, "files")
     options = replace(options, text=(*options.text, *access.text_columns))
     if re.match(r"(?i)https?://", address):
+        from ddbmigrate.connectors.files.download import Download
+
         download = Download(address)
         address, folder, files = download.address, "", [download.file()]
     elif re.match(r"(?i)(s3|oss|cos)://", address):

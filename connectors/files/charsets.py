@@ -1,6 +1,7 @@
 """Which of the charsets that the user named a file is in."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterable
 
 from ddbmigrate.mappings.errors import SourceError
@@ -14,6 +15,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_ANY_MARK = re.compile(b"|".join(_MARKS))
 _ASCII = bytes(range(128))
 _CHANCE_CHARACTERS = 3
 
@@ -23,7 +25,7 @@ def is_utf8(charset: str) -> bool:
 
 
 def marked_charset(head: bytes) -> str | None:
-    return next((charset for mark, charset in _MARKS.items() if head.startswith(mark)), None)
+    return (mark := _ANY_MARK.match(head)) and _MARKS[mark[0]]
 
 
 def named_charset(encoding: str, blocks: Blocks, where: str) -> str:

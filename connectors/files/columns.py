@@ -50,6 +50,8 @@ def picked(names: Sequence[str], asked: Sequence[str], where: str) -> list[str]:
 
 def folder_values(file: DataFile) -> dict[str, str | None]:
     """Spark, Hive and pyarrow keep a partition column only in folder names, such as `date=2024-01-02/`."""
+    if "=" not in file.name:
+        return {}
     pairs = _FOLDER_VALUE.findall(file.name)
     return {unquote(key): None if value == _FOLDER_NULL else unquote(value) for key, value in pairs}
 

@@ -18,6 +18,8 @@ class Contents:
     # Takes a part's number, names of columns, the first row, and the rows that a batch should have.
     read: Callable[[int, Sequence[str], int, int], Iterator[Batch]]
     seams: list[tuple[int, ...] | None] | None = None  # of each part; see `Slice`
+    # Takes the numbers of parts and names of columns; see `Joining`.
+    read_joined: Callable[[Sequence[int], Sequence[str]], pa.RecordBatch | None] = lambda *_: None
 
 
 def plain_type(arrow_type: pa.DataType) -> pa.DataType:

@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,12 +38,10 @@ _WHOLE_FILE_BYTES = 1 << 20
 _TINY_BYTES = 1 << 15  # below this, calls into the system or numpy cost more than their work
 _CACHE_BYTES = 1 << 18  # what numpy can work on without leaving the processor's cache
 _COMPRESSED_NAME = re.compile(r"(?i)\.(gz|gzip|zst|zstd|bz2|xz|lz4|zlib|deflate)$")
-_CODECS = {
-    b"\x1f\x8b\x08": "gzip",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x04\x22\x4d\x18": "lz4",
-    b"\xfd7zXZ\0": "xz",
-}
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<lz4>\x04\x22\x4d\x18)|(?P<xz>\xfd7zXZ\0)"
+    rb"|(?P<bz2>BZh[1-9]1AY&SY)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,15 +66,16 @@ class DataFile:
 
     @property
     def stem(self) -> str:
-        return posixpath.splitext(self._plain_name)[0]
+        return self._stem_and_extension[0]
 
     @property
     def extension(self) -> str:
-        return posixpath.splitext(self._plain_name)[1][1:].lower()
+        return self._stem_and_extension[1]
 
-    @property
-    def _plain_name(self) -> str:
-        return _COMPRESSED_NAME.sub("", posixpath.basename(self.name))
+    @functools.cached_property
+    def _stem_and_extension(self) -> tuple[str, str]:
+        stem, extension = posixpath.splitext(_COMPRESSED_NAME.sub("", self.name.rpartition("/")[2]))
+        return stem, extension[1:].lower()
 
     def line(self, number: int) -> str:
         return f"{self.name}, line {number}"
@@ -166,8 +165,17 @@ def _open_raw(file: DataFile) -> Any:
 
 
 class _Unpacked:
-    def __init__(self, file: DataFile, stream: Any) -> None:
-        self._file, self._stream, self._count = file, stream, 0
+    def __init__(self, file: DataFile, packed: Any, codec: str | None) -> None:
+        self._file, self._packed, self._stream, self._count = file, packed, packed, 0
+        if codec:
+            self._stream = lzma.open(packed) if codec == "xz" else pa.CompressedInputStream(packed, codec)  # noqa: SIM115
+
+    def __enter__(self) -> "_Unpacked":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close()
+        self._packed.close()
 
     def read(self, size: int) -> bytes:
         data = self._stream.read(size)
@@ -177,25 +185,21 @@ class _Unpacked:
 
 
 def _codec_of(file: DataFile, head: bytes) -> str | None:
-    if re.match(rb"BZh[1-9]1AY&SY", head):
-        return "bz2"
     if file.name.lower().endswith((".zlib", ".deflate")):
         return "gzip"  # Arrow's gzip codec reads both
-    return next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
+    return (magic := _MAGIC.match(head)) and magic.lastgroup
 
 
-@contextmanager
-def open_stream(file: DataFile) -> Iterator[Any]:
-    """Gives an object with `read(size)`."""
-    with ExitStack() as stack:
-        stream = stack.enter_context(_open_raw(file))
+def open_stream(file: DataFile) -> Any:
+    """A context manager with `read(size)`."""
+    stream = _open_raw(file)
+    try:
         codec = _codec_of(file, stream.read(10))
         stream.seek(0)
-        if codec == "xz":
-            stream = stack.enter_context(lzma.open(stream))
-        elif codec:
-            stream = stack.enter_context(pa.CompressedInputStream(stream, codec))
-        yield _Unpacked(file, stream) if codec or file.archive else stream
+    except BaseException:
+        stream.close()
+        raise
+    return _Unpacked(file, stream, codec) if codec or file.archive else stream
 
 
 @contextmanager
@@ -253,11 +257,11 @@ def utf8_blocks(file: DataFile, encoding: str | None, size: int) -> Generator[by
         # A small first block, since many readers want only the head and most files are small.
         raw, at_start = stream.read(min(size, 1 << 16)), True
         encoding = marked_charset(raw) or (encoding and _named_charset(file, encoding))
-        recode = encoding is not None and not is_utf8(encoding)
-        decoder = codecs.getincrementaldecoder(encoding or "utf-8")("surrogateescape")
+        is_plain = not encoding or is_utf8(encoding)
+        decoder = None if is_plain else codecs.getincrementaldecoder(encoding or "")("surrogateescape")
         while True:
             block = raw
-            if recode:
+            if decoder:
                 try:
                     block = decoder.decode(raw, final=not raw).encode("utf-8", "surrogatepass")
                 except UnicodeError as error:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ddbmigrate.connectors.access import unknown_name
@@ -100,7 +100,7 @@ def _first_columns(part: Part, kind: Format, context: Context) -> frozenset[str]
                 names = next((piece.batch.data.schema.names for piece in pieces), [])
     except SourceError:
         return frozenset()
-    return frozenset(name.casefold() for name in names if name != ROW_ID)
+    return frozenset(map(str.casefold, names)) - {ROW_ID}
 
 
 def _series(file: DataFile) -> str:
@@ -110,9 +110,9 @@ def _series(file: DataFile) -> str:
 
 def _belongs(part: Part, columns: frozenset[str], group: Group) -> bool:
     shared = len(columns & group.columns)
-    if shared and _series(part.file) == _series(group.parts[0].file):
+    if 2 * shared >= len(columns | group.columns):
         return True
-    return 2 * shared >= len(columns | group.columns)
+    return shared > 0 and _series(part.file) == _series(group.parts[0].file)
 
 
 def _by_columns(whole: Group, options: Options) -> Iterator[Group]:
@@ -163,7 +163,7 @@ def tables_of(kinds: dict[DataFile, Format], context: Context, folder: str, as_o
     for whole in wholes.values():
         groups += [whole] if as_one or len(whole.parts) == 1 else _by_columns(whole, options)
     for group in groups:
-        group.parts[:] = [replace(part, siblings=group.parts) for part in group.parts]
+        group.parts[:] = [Part(part.file, part.section, group.parts) for part in group.parts]
     same_files = len({tuple(part.file for part in group.parts) for group in groups}) == 1
     names = []
     for group in groups:

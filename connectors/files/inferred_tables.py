@@ -103,7 +103,8 @@ class _Table:
         rows = [sum(run.rows for run in runs) for runs in self._runs]
         width = sum(_width(decision, self._profiles[name]) for name, decision in self._decisions.items())
         notes += drift_notes(self._decisions, by_file)
-        return Contents(columns, rows, [count * width for count in rows], notes, self._read)
+        sizes = [count * width for count in rows]
+        return Contents(columns, rows, sizes, notes, self._read, read_joined=self._read_joined)
 
     def _finished(self, chunk: Chunk, names: tuple[str, ...]) -> pa.RecordBatch:
         stored = {self._names[name]: fetch for name, fetch in chunk.columns.items()}
@@ -122,6 +123,16 @@ class _Table:
                 data = finish(run.chunk, tuple(names)).slice(run.start, run.rows)
                 yield slice_batch(Batch(data, run.flaws), start, run.rows)
             start -= run.rows
+
+    def _read_joined(self, parts: Sequence[int], names: Sequence[str]) -> pa.RecordBatch | None:
+        cuts: list[tuple[Chunk, int, int]] = []
+        for run in (run for part in parts for run in self._runs[part]):
+            if run.flaws:
+                return None
+            goes_on = cuts and cuts[-1][0] is run.chunk and cuts[-1][2] == run.start
+            cuts.append((run.chunk, cuts.pop()[1] if goes_on else run.start, run.start + run.rows))
+        batches = [self._shared_chunk(chunk, tuple(names))[start:stop] for chunk, start, stop in cuts]
+        return pa.concat_batches(batches) if batches else None
 
 
 def _width(decision: Decision, profile: Profile) -> int:

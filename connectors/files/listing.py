@@ -4,6 +4,7 @@ import glob
 import os
 import posixpath
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ddbmigrate.connectors.files.data_file import DataFile, check_expansion, ope
 from ddbmigrate.mappings.errors import SourceError
 
 GLOB_MARK = re.compile(r"[*?\[]")
+_NUMBER = re.compile(r"\d+")
 _LITTER = re.compile(
     r"(?i)(^|/)(__MACOSX|_ddbmigrate|_temporary|\.git|\.ipynb_checkpoints|\.DS_Store|Thumbs\.db|desktop\.ini"
     r"|_SUCCESS|_(common_)?metadata|(~\$|\._|\.~lock\.)[^/]*|[^/]*\.crc)(/|$)"
@@ -26,7 +28,7 @@ def local_file(path: str, name: str) -> DataFile:
         status = os.stat(path)
     except OSError as error:
         raise SourceError(f"cannot be opened: {error.strerror}", path, "Check the path.") from None
-    if not os.path.isfile(path):
+    if not stat.S_ISREG(status.st_mode):
         raise SourceError("this is not a regular file", path, "Save the data to a file first.")
     shown = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return DataFile(shown, path, status.st_size, str(status.st_mtime_ns))
@@ -87,4 +89,4 @@ def with_archives_opened(files: Iterable[DataFile]) -> list[DataFile]:
     found = []
     for file in files:
         found += _members(file, file.name) if file.extension == "zip" else [file]
-    return sorted(found, key=lambda file: (re.sub(r"\d+", lambda n: n[0].zfill(20), file.name), file.name))
+    return sorted(found, key=lambda file: (_NUMBER.sub(lambda n: n[0].zfill(20), file.name), file.name))

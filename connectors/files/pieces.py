@@ -50,6 +50,8 @@ class Piece:
 # A reader may put off the work on a piece, so that another thread can do it.
 Pending = Piece | Callable[[], Piece]
 Pieces = Iterator[Pending]
+# Whose rows a piece holds: the number of each part, and how many in turn; None for all.
+Owners = Sequence[tuple[int, int | None]]
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """One pass over files without types: threads parse and profile their pieces, and spill the columns."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from ddbmigrate.connectors.files.columns import folder_values
 from ddbmigrate.connectors.files.formats.catalogue import Format
 from ddbmigrate.connectors.files.inference.profile import Profile, Profiler
-from ddbmigrate.connectors.files.pieces import Context, KeyPath, Part, Pending, Piece, Pieces, rows_of
+from ddbmigrate.connectors.files.pieces import Context, KeyPath, Owners, Part, Pending, Piece, Pieces, rows_of
 from ddbmigrate.connectors.files.scratch import Fetch, Spill
 from ddbmigrate.connectors.files.threads import Result, in_threads
 from ddbmigrate.mappings.flaws import Flaw
@@ -32,8 +33,7 @@ class Chunk:
     profiles: dict[str, Profile] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """Consecutive rows of one part, within a chunk."""
 
     part: int
@@ -69,13 +69,16 @@ def scan(
         runs, size = [], 0
         waiting: dict[tuple[KeyPath, bytes], tuple[Chunk, list[pa.RecordBatch]]] = {}
         pieces = ((number, piece) for number, own in job for piece in own)
-        for number, pending in getattr(kind.reader, "parsed_together", iter)(pieces):
+        for owners, pending in getattr(kind.reader, "parsed_together", _one_by_one)(pieces):
             piece = _done(pending)
-            data = _with_folder_values(piece, parts[number])
+            data = _with_folder_values(piece, parts[owners[0][0]])
             key = (piece.table, data.schema.serialize().to_pybytes())
             chunk, batches = waiting.setdefault(key, (Chunk(piece.table), []))
-            runs.append(Run(number, chunk, chunk.rows, len(data), piece.batch.flaws))
-            chunk.rows += len(data)
+            for number, rows in owners:
+                runs.append(
+                    Run(number, chunk, chunk.rows, len(data) if rows is None else rows, piece.batch.flaws)
+                )
+                chunk.rows += runs[-1].rows
             batches.append(data)
             size += data.get_total_buffer_size()
             while size > _CHUNK_BYTES and waiting:
@@ -86,6 +89,10 @@ def scan(
         return runs
 
     return list(itertools.chain.from_iterable(in_threads(work, _jobs(parts, kind, context))))
+
+
+def _one_by_one(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Owners, Pending]]:
+    return (([(number, None)], piece) for number, piece in pieces)
 
 
 def _done(piece: Pending) -> Piece:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
+
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.files.contents import Contents
 from ddbmigrate.connectors.files.data_file import DataFile, open_archive
-from ddbmigrate.connectors.files.download import Download
 from ddbmigrate.connectors.files.grouping import Group, formats_of, tables_of
 from ddbmigrate.connectors.files.inferred_tables import infer_tables
 from ddbmigrate.connectors.files.options import Options
@@ -88,6 +89,8 @@ class FileSource:
 
     def _tables_in(self, name: str, files: frozenset[str] | None) -> tuple[Group, dict[KeyPath, Contents]]:
         """A group, or only these files of it, parsed once."""
+        if parsed := self._contents.get((name, files)):
+            return parsed
         group = self._groups[name]
         with self._lock:
             if (name, files) not in self._contents:
@@ -173,6 +176,7 @@ class FileSource:
             slices,
             repeatable=True,
             slices_are_files=True,
+            is_decoded=group.kind.is_typed,
             notes=tuple(contents.notes),
         )
 
@@ -195,12 +199,19 @@ class FileSource:
             problem = f"{start:,} rows were read where {part.rows or 0:,} were counted"
             raise SourceError(problem, part.name, "The file is damaged, or it changed during the run.")
 
+    def read_joined(
+        self, table: SourceTable, parts: Sequence[Slice], columns: Sequence[str]
+    ) -> pa.RecordBatch | None:
+        group, contents = self._find(table.name)
+        numbers = [group.numbers[part.name] for part in parts]
+        if any(contents.rows[number] != part.rows for number, part in zip(numbers, parts, strict=True)):
+            return None  # `read` says so
+        return contents.read_joined(numbers, columns)
+
     def close(self) -> None:
         self._contents.clear()
         self._spill.close()
-        for filesystem in {
-            id(f): f for file in self._files if (f := (file.archive or file).filesystem)
-        }.values():
-            if isinstance(filesystem, Download):
-                filesystem.close()
+        for file in self._files:
+            if close := getattr((file.archive or file).filesystem, "close", None):  # a download's
+                close()
         open_archive.cache_clear()

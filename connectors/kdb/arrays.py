@@ -12,11 +12,10 @@ from ddbmigrate.connectors.kdb.faults import changed, check_size
 from ddbmigrate.connectors.kdb.json_text import json_text
 from ddbmigrate.connectors.kdb.qtypes import Shape
 from ddbmigrate.connectors.kdb.simple_arrays import Flawed, simple_array
-from ddbmigrate.connectors.kdb.storage import scratch
 from ddbmigrate.connectors.kdb.transcode import shown_name, to_utf8
 from ddbmigrate.connectors.kdb.values import Atom, Cells, Column, Ragged, Symbols, Vector, distinct_codes
 from ddbmigrate.connectors.source import Batch, SourceColumn
-from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy
+from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy, pooled
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
@@ -38,7 +37,7 @@ def _used_only(indices: Numbers, names: pa.Array) -> tuple[Numbers, pa.Array]:
     is_used = np.zeros(len(names), np.bool_)
     is_used[indices] = True
     numbers = is_used.cumsum(dtype=np.int32) - 1
-    renumbered = numbers.take(indices, out=scratch(len(indices), np.int32), mode="wrap")
+    renumbered = numbers.take(indices, out=pooled(len(indices), np.int32), mode="wrap")
     return renumbered, names.filter(from_numpy(is_used))
 
 
@@ -58,7 +57,7 @@ def _symbols(symbols: Symbols, value_type: pa.DataType) -> Flawed:
         blank = indices == domain.blanks[0] if len(domain.blanks) == 1 else np.isin(indices, domain.blanks)
         nulls = blank if nulls is None else nulls | blank
     if domain.text is not None and len(domain) <= max(_SMALL_DOMAIN, len(indices) // _ROWS_PER_UNUSED_SYMBOL):
-        narrow, names = scratch(len(indices), np.int32), domain.text
+        narrow, names = pooled(len(indices), np.int32), domain.text
         np.copyto(narrow, indices, casting="unsafe")
     else:
         narrow, names = _used_only(indices, names)

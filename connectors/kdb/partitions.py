@@ -11,10 +11,9 @@ import pyarrow as pa
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.schema import source_column
 from ddbmigrate.connectors.kdb.simple_arrays import instant_text, simple_array
-from ddbmigrate.connectors.kdb.storage import scratch
 from ddbmigrate.connectors.kdb.values import Vector
 from ddbmigrate.connectors.source import PartitionFilter, SourceColumn
-from ddbmigrate.mappings.buffers import Mask, from_numpy, raw_values
+from ddbmigrate.mappings.buffers import Mask, from_numpy, pooled, raw_values
 
 # The virtual column's name and its q type.
 PARTITION_TYPES = {"date": q.DATE, "month": q.MONTH, "year": q.LONG, "int": q.LONG}
@@ -60,7 +59,7 @@ def span_of(values: pa.Array, number: int) -> pa.Array:
 
 def virtual_values(span: pa.Array, rows: int) -> pa.Array:
     """Many times faster than Arrow's `repeat`."""
-    values = scratch(rows, f"<i{span.type.byte_width}")
+    values = pooled(rows, f"<i{span.type.byte_width}")
     values.fill(raw_values(span, values.dtype)[0])
     return from_numpy(values, span.type)
 

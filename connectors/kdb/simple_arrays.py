@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ddbmigrate.connectors.kdb import qtypes as q
-from ddbmigrate.connectors.kdb.storage import scratch
 from ddbmigrate.connectors.kdb.values import Vector
-from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, null_mask, raw_values
+from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, null_mask, pooled, raw_values
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
 
@@ -70,7 +69,7 @@ def _instants(vector: Vector) -> Flawed:
     arrow_type, epoch = q.FIXED_WIDTH[code].arrow, _EPOCH[code]
     problem = _TOO_FAR
     if code in (q.TIMESTAMP, q.DATE):
-        moved = np.add(items, epoch, out=scratch(len(items), items.dtype))
+        moved = np.add(items, epoch, out=pooled(len(items), items.dtype))
         # Null, both infinities and every sum that wrapped round all land at or below this.
         floor = np.iinfo(items.dtype).min + epoch + 1
         if moved.min(initial=0) > floor:

@@ -9,12 +9,10 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-import numpy.typing as npt
-import pyarrow as pa
 
 from ddbmigrate.connectors.kdb.compression import block_start, expand_block
 from ddbmigrate.connectors.kdb.faults import changed, damaged, unsupported
-from ddbmigrate.mappings.buffers import Numbers
+from ddbmigrate.mappings.buffers import Numbers, pooled
 from ddbmigrate.mappings.errors import SourceError
 
 PAGE = 4096
@@ -25,11 +23,6 @@ _MAX_EXPANDED_BYTES = 8 << 30
 _MAP_FROM_BYTES = 1 << 18
 _MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 Result = TypeVar("Result")
-
-
-def scratch(count: int, dtype: npt.DTypeLike) -> Numbers:
-    """Uninitialised room from Arrow's pool, which reuses pages that malloc would fault in again."""
-    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
 
 
 def unreadable(error: OSError, path: str) -> SourceError:
@@ -109,7 +102,7 @@ class File:
     def _expanded(self, descriptor: int, offset: int, length: int) -> Numbers:
         if length > _MAX_EXPANDED_BYTES:
             raise unsupported("compressed data that expands to more than 8 GiB at once", self.path)
-        out, done = scratch(length, np.uint8), 0
+        out, done = pooled(length, np.uint8), 0
         first, stop = offset // self._block_size, -(-(offset + length) // self._block_size)
         bounds = self._bounds[first : stop + 1].tolist()
         stored = self._stored(descriptor, bounds[0], bounds[-1] - bounds[0])
@@ -129,7 +122,7 @@ class File:
             expand_block(algorithm, block, room, self.path)
             return
         if self._last_block[0] != number:
-            whole = scratch(size, np.uint8)
+            whole = pooled(size, np.uint8)
             expand_block(algorithm, block, whole, self.path)
             self._last_block = (number, whole)
         room[:] = self._last_block[1][skip : skip + len(room)]

@@ -10,9 +10,8 @@ import pyarrow as pa
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.faults import check_size, damaged
 from ddbmigrate.connectors.kdb.qtypes import Shape
-from ddbmigrate.connectors.kdb.storage import scratch
 from ddbmigrate.connectors.kdb.symbols import Domain
-from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy
+from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy, pooled
 
 OTHER = 127  # in `Cells.codes`: neither an atom nor a vector of fixed width
 
@@ -151,7 +150,7 @@ class Cells:
         count = int(self.counts[0])
         cell = np.dtype((np.void, count * int(q.WIDTHS[code])))
         check_size(len(self) * cell.itemsize, limit)
-        stored = scratch(len(self), cell)
+        stored = pooled(len(self), cell)
         np.copyto(stored, np.ndarray(len(self), cell, self.data, int(self.starts[0]), (self.stride,)))
         offsets = np.arange(0, (len(self) + 1) * count, count)
         return Ragged(offsets, Vector(code, elements(stored.view(np.uint8), code)))

@@ -1,12 +1,10 @@
 """Streams a result from the socket into Arrow batches, in bounded memory."""
 
-import math
 import struct
 import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.err import raise_mysql_exception
@@ -15,7 +13,7 @@ from ddbmigrate.connectors.mysql import kernels
 from ddbmigrate.connectors.mysql.connection import Connection, Field
 from ddbmigrate.connectors.source import Batch, SourceColumn
 from ddbmigrate.connectors.sql.values import INVALID_DATE, Parsed, batch_of, changed_type, exact, flaw
-from ddbmigrate.mappings.buffers import Numbers, from_numpy
+from ddbmigrate.mappings.buffers import Numbers, from_numpy, pooled
 from ddbmigrate.mappings.errors import SourceError
 
 _FULL_PACKET = 0xFFFFFF  # a packet of this length continues in the next
@@ -46,11 +44,6 @@ def _layout(field: Field, column: SourceColumn) -> int:
         is_short = declared.precision <= 18 and declared.scale == field.scale
         return kernels.DECIMAL if is_short else kernels.BYTES
     return _LAYOUTS.get(field.code, kernels.BYTES)
-
-
-def _room(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Numbers:
-    """From Arrow's pool. Clearing numpy's fresh huge pages takes longer than reading a small table."""
-    return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize))
 
 
 def _bytes(data: Numbers, cells: Numbers, states: Numbers) -> pa.Array:
@@ -128,8 +121,8 @@ class _Decoder:
         self._fields, self._columns = fields, columns
         self._layouts = np.array([_layout(*pair) for pair in zip(fields, columns, strict=True)], np.int64)
         self._scales = np.array([field.scale for field in fields], np.int64)
-        self._cells = _room((len(fields), capacity), np.int64)
-        self._states = _room((len(fields), capacity), np.uint8)
+        self._cells = pooled((len(fields), capacity), np.int64)
+        self._states = pooled((len(fields), capacity), np.uint8)
         self.rows = 0
 
     def decode(self, data: Numbers, start: int, filled: int, joined: bool = False) -> tuple[int, int]:
@@ -167,7 +160,7 @@ def batches(
         if len(fields) != len(columns):
             raise SourceError("the query's columns have changed", "--query", "Run again.")
         size = min(max(batch_bytes, 1024), _BUFFER_BYTES)
-        data = _room((size + kernels.SLACK,), np.uint8)
+        data = pooled((size + kernels.SLACK,), np.uint8)
         # An odd capacity keeps the columns' cells from competing for the same cache lines.
         decoder = _Decoder(fields, columns, size // (8 * len(columns)) | 1)
         room = data.data[:size]

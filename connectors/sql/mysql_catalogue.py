@@ -72,7 +72,8 @@ def _key_form(declared: Declared, reference: str) -> KeyForm | None:
         case "decimal":
             return KeyForm("other", printed)
         case "date" | "datetime" | "timestamp":
-            return KeyForm("instant", printed, "'{}'", "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {0})")
+            epoch = "TIMESTAMP '1970-01-01 00:00:00'"  # as plain text, it is parsed for every row
+            return KeyForm("instant", printed, "'{}'", f"TIMESTAMPDIFF(MICROSECOND, {epoch}, {{0}})")
         case "time":
             return KeyForm("other", printed, "CAST('{}' AS TIME(6))")
         case "char" | "varchar" if declared.collation:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -79,11 +80,17 @@ def flag_rounded(marks: Marks, target: DdbType, rows: Mask) -> None:
     marks.flag(Kind.PRECISION, problem, rows)
 
 
+@cache
+def _count_bounds(ratio: Fraction, target: DdbType) -> tuple[int, int]:
+    low, high = bounds(target)
+    most = math.ceil((high + 1) / ratio) - 1 if target.family == "clock" else math.floor(high / ratio)
+    return math.ceil(low / ratio), most
+
+
 def fit(counts: Numbers, ratio: Fraction, target: DdbType, marks: Marks) -> Numbers:
     """Counts as steps of the target. `ratio`, the steps per count, is a whole number or one over one."""
     low, high = bounds(target)
-    least = math.ceil(low / ratio)
-    most = math.ceil((high + 1) / ratio) - 1 if target.family == "clock" else math.floor(high / ratio)
+    least, most = _count_bounds(ratio, target)
     limits = np.iinfo(counts.dtype)
     if (least > limits.min and counts.min() < least) or (most < limits.max and counts.max() > most):
         if target.family == "integer" and ratio <= 1:

@@ -85,7 +85,7 @@ class Packer:
     def _for_workers(self, value: Any) -> object:
         if isinstance(value, Input):
             left_out: dict[str, Any] = {} if self.travels(value) else {"source": None, "rules": None}
-            return replace(value, _filters={}, **left_out)
+            return replace(value, _filters={}, _columns={}, **left_out)
         if isinstance(value, TableLoad):
             value = copy.copy(value)
             value.ledger, value.known, value.new = None, {}, []

@@ -117,7 +117,8 @@ def load(
 
 
 def _outcome(session: Session, load: TableLoad, dry_run: bool) -> LoadedTable:
-    if not (load.new or load.written() > load.written_before) and any(s.is_live for s in load.work.inputs):
+    loaded_now = load.written() - load.written_before
+    if not (load.new or loaded_now > 0) and any(s.is_live for s in load.work.inputs):
         load.work.notes.append("it was loaded before; `ddbmigrate sync` brings over what has changed since")
     design = load.plan.design
     script = (
@@ -126,7 +127,7 @@ def _outcome(session: Session, load: TableLoad, dry_run: bool) -> LoadedTable:
     return LoadedTable(
         load.name,
         *load.ledger.totals(load.known),
-        load.written() - load.written_before,
+        loaded_now,
         load.rows_in_target,
         None if dry_run else write_rejects(load.ledger),
         load.findings,

@@ -26,7 +26,8 @@ from ddbmigrate.pipeline.findings import Finding, add_up
 from ddbmigrate.pipeline.inputs import Portion, read_rows
 from ddbmigrate.pipeline.run import cores
 from ddbmigrate.pipeline.spill import known_scope
-from ddbmigrate.planfile import is_plan_file, write_plan
+from ddbmigrate.planfile.addresses import is_plan_file
+from ddbmigrate.planfile.writing import write_plan
 from ddbmigrate.planning.selection import select_tables
 from ddbmigrate.planning.spelling import spelled_out
 from ddbmigrate.rules import suggest

@@ -13,7 +13,8 @@ from ddbmigrate.connectors.access import Access, without_secrets
 from ddbmigrate.connectors.registry import open_target
 from ddbmigrate.mappings.errors import StateError
 from ddbmigrate.options import Location
-from ddbmigrate.planfile import is_plan_file, read_plan
+from ddbmigrate.planfile.addresses import is_plan_file
+from ddbmigrate.planfile.reading import read_plan
 from ddbmigrate.writing.journal import FILE_NAME, Journal
 from ddbmigrate.writing.ledger import Ledger, table_names
 from ddbmigrate.writing.rejects_file import rejects_path

@@ -13,7 +13,7 @@ from ddbmigrate.mappings.kinds import REJECTABLE, Kind
 from ddbmigrate.mappings.names import legal_name
 from ddbmigrate.mappings.types import LONG, STRING, DdbType
 from ddbmigrate.pipeline.run import Run
-from ddbmigrate.planfile import merge, settings_for
+from ddbmigrate.planfile.merging import merge, settings_for
 from ddbmigrate.planning.selection import adds_column, select_tables
 from ddbmigrate.session import Session
 from ddbmigrate.settings import ColumnSettings, LevelSettings, TableSettings

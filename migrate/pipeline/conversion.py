@@ -1,8 +1,7 @@
 """From source rows to the target's typed rows, with every change counted."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,8 @@ from ddbmigrate.mappings.types import BLOB, DOUBLE, LONG, NANOTIMESTAMP, STRING,
 from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.column_conversion import convert_column, outside, typed_column
 from ddbmigrate.pipeline.findings import MAX_EXAMPLES, Example, Finding, add_up, ways_out
-from ddbmigrate.pipeline.inputs import Portion, Rows, can_join, narrow_flaw, read_rows, take_batch
+from ddbmigrate.pipeline.groups import Group, read_group
+from ddbmigrate.pipeline.inputs import Portion, Rows, narrow_flaw, read_rows, take_batch
 from ddbmigrate.pipeline.run import Run
 from ddbmigrate.pipeline.table_plan import ColumnPlan, TablePlan
 
@@ -88,23 +88,23 @@ def typed_together(
     plan: TablePlan, portions: Sequence[Portion], run: Run
 ) -> Iterator[tuple[pa.RecordBatch, list[tuple[Portion, Tally]]]]:
     """Each batch with the portions that it is made of, in order. Tiny ones without findings make one."""
-    every_row = (rows for portion in portions for rows in read_rows(portion, plan.source_columns, run))
-    group = list(every_row) if len(portions) > 1 else []
-    if (data := _convert_clean(plan, group)) is not None:
-        sizes = [(rows.portion, rows.original.data.num_rows, rows.batch.data.num_rows) for rows in group]
+    group = read_group(portions, plan.source_columns, run)
+    if group and (data := _convert_clean(plan, group)) is not None:
+        sizes = zip(group.portions, group.read, group.kept, strict=True)
         yield data, [(portion, Tally(read, read - kept)) for portion, read, kept in sizes]
         return
-    for rows in chain(group, every_row):
-        data, tally = convert_rows(plan, rows)
-        yield data, [(rows.portion, tally)]
+    for portion in portions:
+        for data, tally in typed_batches(plan, portion, run):
+            yield data, [(portion, tally)]
 
 
-def _convert_clean(plan: TablePlan, group: Sequence[Rows]) -> pa.RecordBatch | None:
-    if not can_join([rows.batch for rows in group]):
-        return None
+def _convert_clean(plan: TablePlan, group: Group) -> pa.RecordBatch | None:
     arrays = []
     for column in plan.columns:
-        values = _joined_values_of(column, group)
+        if column.content == "source_row":
+            values = from_numpy(group.positions)
+        else:
+            values = _values_of(column, group.data, group.portions, group.kept)
         array, flaws = typed_column(plan, column, values, ())
         if flaws and column.content != "null":
             return None
@@ -116,11 +116,14 @@ def _convert_clean(plan: TablePlan, group: Sequence[Rows]) -> pa.RecordBatch | N
 def convert_rows(plan: TablePlan, rows: Rows) -> tuple[pa.RecordBatch, Tally]:
     """Rejected rows are left out. Undecided ones are in, as if accepted: check the findings first."""
     batch = rows.batch
-    troubles = [_Trouble(None, flaw, None, None) for flaw in batch.flaws.get(WHOLE_ROW, ())]
-    malformed = _rows_of(troubles)
+    broken = [_Trouble(None, flaw, None, None) for flaw in batch.flaws.get(WHOLE_ROW, ())]
+    troubles, malformed = list(broken), _rows_of(broken)
     arrays = []
     for column in plan.columns:
-        values = _values_of(column, rows)
+        if column.content == "source_row":
+            values = _source_rows(rows, column)
+        else:
+            values = _values_of(column, batch.data, [rows.portion], [len(batch.data)])
         source_flaws = batch.flaws.get(column.source, ()) if column.source is not None else ()
         array, flaws = typed_column(plan, column, values, source_flaws)
         if column.content != "null":
@@ -131,9 +134,7 @@ def convert_rows(plan: TablePlan, rows: Rows) -> tuple[pa.RecordBatch, Tally]:
     def is_rejected(trouble: _Trouble) -> bool:
         return plan.decision(trouble.column_name, trouble.flaw.kind) == "rejected"
 
-    homeless = list(
-        _without_partition(plan, data, np.union1d(malformed, _rows_of(filter(is_rejected, troubles))))
-    )
+    homeless = list(_without_partition(plan, data, _rows_of([*broken, *filter(is_rejected, troubles)])))
     troubles += homeless
     read = rows.original.data.num_rows
     tally = Tally(
@@ -143,41 +144,34 @@ def convert_rows(plan: TablePlan, rows: Rows) -> tuple[pa.RecordBatch, Tally]:
     if rejected:
         tally.rejects.append(_set_aside(rows, rejected))
     # Rows that no partition takes have no accepted form, so they are left out even while undecided.
-    left_out = np.union1d(malformed, _rows_of(rejected + homeless))
+    left_out = _rows_of(broken + rejected + homeless)
     if len(left_out):
         data = data.take(from_numpy(np.delete(np.arange(data.num_rows), left_out)))
     return data, tally
 
 
-def _file_names(group: Sequence[Rows]) -> pa.Array:
-    names = pa.array([rows.portion.slice.name for rows in group]).dictionary_encode()
-    codes = np.repeat(names.indices.to_numpy(), [rows.batch.data.num_rows for rows in group])
-    return pa.DictionaryArray.from_arrays(from_numpy(codes), names.dictionary, safe=False)
+def _source_rows(rows: Rows, column: ColumnPlan) -> pa.Array:
+    is_narrow = column.type.width == 4 and rows.start + len(rows.original.data) < 2**31
+    return from_numpy(rows.slice_positions(np.int32 if is_narrow else np.int64))
 
 
-def _joined_values_of(column: ColumnPlan, group: Sequence[Rows]) -> pa.Array:
+def _values_of(
+    column: ColumnPlan, data: pa.RecordBatch, portions: Sequence[Portion], sizes: Sequence[int]
+) -> pa.Array:
+    """`data` holds so many rows of each portion."""
     if column.content == "source_file":
-        return _file_names(group)
-    return pa.concat_arrays([_values_of(column, rows) for rows in group])
-
-
-def _values_of(column: ColumnPlan, rows: Rows) -> pa.Array:
-    data = rows.batch.data
-    if column.content == "source_row":
-        last = rows.start + rows.original.data.num_rows
-        dtype = np.int32 if last < 2**31 and column.type.width == 4 else np.int64
-        return from_numpy(
-            np.arange(rows.start, last, dtype=dtype) if rows.kept is None else rows.kept + rows.start
-        )
-    if column.content == "source_file":
-        return _file_names([rows])
+        names = pa.array([portion.slice.name for portion in portions]).dictionary_encode()
+        codes = from_numpy(np.repeat(names.indices.to_numpy(), sizes))
+        return pa.DictionaryArray.from_arrays(codes, names.dictionary, safe=False)
     if column.source is not None and (index := data.schema.get_field_index(column.source)) >= 0:
         return data.column(index)
     return pa.nulls(data.num_rows)
 
 
-def _rows_of(troubles: Iterable[_Trouble]) -> Positions:
-    return np.unique(np.concatenate([np.empty(0, np.int64), *(trouble.flaw.rows for trouble in troubles)]))
+def _rows_of(troubles: Sequence[_Trouble]) -> Positions:
+    if not troubles:
+        return np.empty(0, np.int64)
+    return np.unique(np.concatenate([trouble.flaw.rows for trouble in troubles]).astype(np.int64))
 
 
 def _without_partition(plan: TablePlan, data: pa.RecordBatch, gone: Positions) -> Iterator[_Trouble]:

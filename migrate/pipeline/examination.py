@@ -21,7 +21,8 @@ from ddbmigrate.mappings.stored import from_stored, to_stored
 from ddbmigrate.mappings.types import MAX_SYMBOLS_PER_PARTITION, SYMBOL, DdbType
 from ddbmigrate.pipeline.conversion import Tally, typed_batches, typed_together
 from ddbmigrate.pipeline.findings import Example, Finding, ways_out
-from ddbmigrate.pipeline.inputs import Portion, tasks_for, total_rows
+from ddbmigrate.pipeline.groups import tasks_for
+from ddbmigrate.pipeline.inputs import Portion, total_rows
 from ddbmigrate.pipeline.run import Run, Task
 from ddbmigrate.pipeline.spill import known_scope
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_level

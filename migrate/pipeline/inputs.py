@@ -1,11 +1,10 @@
 """Reading a source table: once into a local copy where it cannot be read twice, then rules and filter."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -13,13 +12,12 @@ from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW, Batch, Slice, S
 from ddbmigrate.mappings.buffers import Positions, from_numpy, take
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.flaws import Flaw
-from ddbmigrate.pipeline.batch_files import batch_file, read_batches
+from ddbmigrate.pipeline.copies import Copies
 from ddbmigrate.pipeline.run import Run
 from ddbmigrate.rules import RowFilter, Rules
 
 STRETCH_BYTES = 128 << 20
-_TINY_BYTES = 1 << 20
-_GROUP_BYTES = 8 << 20
+Place = tuple[str, str, str]  # a source, its table and a slice, as the journal names them
 
 
 @dataclass(eq=False)
@@ -31,10 +29,10 @@ class Input:
     table: SourceTable
     rules: Rules
     where: str | None  # what is left of the user's filter once partitions are skipped
-    copies: Path | None = None  # where slices that cannot be read twice are kept; None reads them unkept
-    durable_copies: bool = False
+    copies: Copies | None = None  # None reads the slices unkept
     fetched_columns: tuple[str, ...] = ()
     _filters: dict[str, RowFilter] = field(default_factory=dict, repr=False)
+    _columns: dict[object, tuple[list[str], list[str]]] = field(default_factory=dict, repr=False)
 
     @property
     def place(self) -> tuple[str, str]:
@@ -48,34 +46,44 @@ class Input:
     @property
     def is_live(self) -> bool:
         """Whether the rows can change without our noticing. A table's slices are alike in this."""
-        return any(part.fingerprint is None for part in self.table.slices[:1])
+        return bool(self.table.slices) and self.table.slices[0].fingerprint is None
 
     def row_filter(self, where: str) -> RowFilter:
         if where not in self._filters:
             self._filters[where] = RowFilter(where, self.rules.columns)
         return self._filters[where]
 
+    def columns_for(self, wanted: Sequence[str], where: str | None) -> tuple[list[str], list[str]]:
+        """Those to have after the rules, for these columns and the filter; and those to read for them."""
+        if (key := (self.rules, where, *wanted)) not in self._columns:
+            present = {column.name for column in self.rules.columns}
+            tested = self.row_filter(where).inputs if where else []
+            shaped = [name for name in dict.fromkeys([*wanted, *tested]) if name in present]
+            read = self.rules.inputs(shaped)
+            if self.fetched_columns and set(read).isdisjoint(self.fetched_columns):
+                read = [self.fetched_columns[0]]  # any column will do, but a copy has only these
+            self._columns[key] = shaped, read
+        return self._columns[key]
+
     def copy_of(self, part: Slice) -> Path | None:
+        """Where a slice that cannot be read twice is kept."""
         if self.table.repeatable or self.copies is None:
             return None
         columns = [(name, str(self.table.column(name).arrow_type)) for name in self.fetched_columns]
-        identity = (self.key, self.table.name, part.name, part.fingerprint, part.locator, columns)
-        return self.copies / f"{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]}.arrows"
+        return self.copies.path_of((*self.place, part.name, part.fingerprint, part.locator, columns))
 
     def drop_copy(self, part: Slice) -> None:
-        if copy := self.copy_of(part):
+        if self.copies and self.copies.held.pop(part.name, None) is None and (copy := self.copy_of(part)):
             copy.unlink(missing_ok=True)
 
     def source_batches(
         self, part: Slice, columns: Sequence[str], run: Run, start: int = 0, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[Batch]:
-        copy = self.copy_of(part)
-        if copy is None:
+        kept = self._kept_batches(part, columns, run, start)
+        if kept is None:
             yield from self.source.read(self.table, part, columns, start, batch_bytes)
             return
-        if not copy.exists():
-            self._fetch(part, copy, run)
-        for batch in read_batches(copy):
+        for batch in kept:
             rows = batch.data.num_rows
             step = (
                 max(1, rows * batch_bytes // max(batch.data.nbytes, 1)) if batch_bytes < BATCH_BYTES else rows
@@ -85,11 +93,22 @@ class Input:
                 yield slice_batch(batch, first, min(first + step, rows))
             start = max(start - rows, 0)
 
-    def _fetch(self, part: Slice, copy: Path, run: Run) -> None:
-        with run.making(copy) as path, batch_file(path, self.durable_copies) as file:
-            for batch in self.source.read(self.table, part, self.fetched_columns):
-                file.write(batch)
-                run.pause(0)
+    def _kept_batches(
+        self, part: Slice, columns: Sequence[str], run: Run, start: int
+    ) -> Iterable[Batch] | None:
+        """The whole slice with every fetched column, unless it had best be read from the source."""
+        if (copies := self.copies) is None:
+            return None
+        held = copies.held.get(part.name)
+        if held and set(columns) <= set(held[0].data.schema.names):
+            return held
+        fetch = partial(self.source.read, self.table, part, self.fetched_columns)
+        if copy := self.copy_of(part):
+            return copies.read_once(part.name, copy, fetch, run, may_hold=self.is_live)
+        is_worth_holding = self.table.is_decoded and not start and part.size <= STRETCH_BYTES
+        if is_worth_holding and copies.has_room(part.size) and set(columns) <= set(self.fetched_columns):
+            return copies.holding(part.name, fetch())
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +122,7 @@ class Portion:
     stop: int | None = None
 
     @property
-    def place(self) -> tuple[str, str, str]:
-        """The source, its table and the slice, as the journal names them."""
+    def place(self) -> Place:
         return *self.input.place, self.slice.name
 
     @property
@@ -118,6 +136,8 @@ class Portion:
 
     def stretches(self) -> list["Portion"]:
         """A large slice in parts that workers can read side by side."""
+        if self.slice.size <= STRETCH_BYTES:
+            return [self]
         rows, count = self.rows, -(-self.size // STRETCH_BYTES)
         if not self.input.table.repeatable or not rows or count < 2:
             return [self]
@@ -141,13 +161,19 @@ class Rows:
         """Where these rows of `batch` are in `original`."""
         return rows if self.kept is None else self.kept[rows]
 
+    def slice_positions(self, dtype: type = np.int64) -> Positions:
+        """Where each row of `batch` is in its slice."""
+        if self.kept is not None:
+            return self.kept + self.start
+        return np.arange(self.start, self.start + len(self.batch.data), dtype=dtype)
+
 
 def read_rows(
     portion: Portion, wanted: Sequence[str], run: Run, batch_bytes: int = BATCH_BYTES
 ) -> Iterator[Rows]:
     """The wanted columns that this input has."""
     source, part = portion.input, portion.slice
-    columns = source.rules.inputs(_columns_to_shape(portion, wanted)) or _any_column(source)
+    columns = source.columns_for(wanted, portion.where)[1]
     position = portion.start
     for batch in source.source_batches(part, columns, run, position, batch_bytes):
         if portion.stop is not None:
@@ -167,7 +193,7 @@ def read_rows(
 
 def shape_rows(portion: Portion, original: Batch, start: int, wanted: Sequence[str]) -> Rows:
     source = portion.input
-    columns = _columns_to_shape(portion, wanted)
+    columns = source.columns_for(wanted, portion.where)[0]
     batch = source.rules.apply(original, columns, portion.slice.name, start) if columns else original
     if batch.flaws or original.flaws:
         # Where a rule made the column, a flaw's originals are the rule's input and not its value.
@@ -189,37 +215,6 @@ def shape_rows(portion: Portion, original: Batch, start: int, wanted: Sequence[s
             keep[flaw.rows] = True
     kept = np.flatnonzero(keep)
     return Rows(portion, take_batch(batch, kept), original, start, kept)
-
-
-def _columns_to_shape(portion: Portion, wanted: Sequence[str]) -> list[str]:
-    present = {column.name for column in portion.input.rules.columns}
-    tested = portion.input.row_filter(portion.where).inputs if portion.where else []
-    return [name for name in dict.fromkeys([*wanted, *tested]) if name in present]
-
-
-def _any_column(source: Input) -> list[str]:
-    return [source.fetched_columns[0] if source.fetched_columns else source.table.columns[0].name]
-
-
-def tasks_for(jobs: Sequence[Sequence[Portion]]) -> list[tuple[int, list[Portion]]]:
-    """Each job's portions as work of an even size: large ones in stretches, and tiny ones together."""
-    tasks: list[tuple[int, list[Portion]]] = []
-    for job, portions in enumerate(jobs):
-        room = 0
-        for stretch in (stretch for portion in portions for stretch in portion.stretches()):
-            cost = max(stretch.size, _TINY_BYTES // 32)
-            is_tiny = stretch.rows is not None and cost <= _TINY_BYTES
-            if not (is_tiny and cost <= room):
-                tasks.append((job, []))
-                room = _GROUP_BYTES if is_tiny else 0
-            tasks[-1][1].append(stretch)
-            room -= cost
-    return tasks
-
-
-def can_join(batches: Sequence[Batch]) -> bool:
-    """Whether tiny batches can be converted as one, at the cost of one."""
-    return len(batches) > 1 and not any(b.flaws or b.data.schema != batches[0].data.schema for b in batches)
 
 
 def total_rows(portions: Iterable[Portion]) -> int | None:

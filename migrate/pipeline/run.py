@@ -24,6 +24,7 @@ Arguments = TypeVarTuple("Arguments")
 
 DEFAULT_RETRIES = 8
 MAX_DEFAULT_JOBS = 16
+_KEPT_BYTES = 128 << 20
 _FIRST_DELAY_SECONDS = 0.1
 _LONGEST_DELAY_SECONDS = 30.0
 _GRACE_SECONDS = 2.0  # for workers to finish a batch; the journal covers those that cannot
@@ -65,6 +66,7 @@ class Run:
         self._halted = threading.Event()
         self.last_fault_time = 0.0
         self.cluster: Cluster | None = None
+        self.allowance = Allowance(_KEPT_BYTES)
 
     def start(self, phase: str, total_rows: int | None) -> None:
         log.info("%s (%s rows)", phase, "unknown" if total_rows is None else total_rows)
@@ -158,6 +160,20 @@ def ahead(items: Iterator[Item]) -> Generator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+class Allowance:
+    """Bytes of memory that tasks may keep, first come first served."""
+
+    def __init__(self, size: int) -> None:
+        self.left = size
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> bool:
+        with self._lock:
+            if is_free := size <= self.left:
+                self.left -= size
+            return is_free
 
 
 class RateLimit:

@@ -18,7 +18,8 @@ from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.partitions import partition_keys, split
 from ddbmigrate.pipeline.batch_files import BatchWriter, batch_file, read_batch
 from ddbmigrate.pipeline.conversion import Tally, typed_together
-from ddbmigrate.pipeline.inputs import Portion, tasks_for, total_rows
+from ddbmigrate.pipeline.groups import tasks_for
+from ddbmigrate.pipeline.inputs import Portion, total_rows
 from ddbmigrate.pipeline.run import Run, Task
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_level
 

@@ -12,6 +12,10 @@ _VARIABLE = re.compile(r"\$(?P<escape>\$)?\{(?:(?P<name>[A-Za-z_]\w*)\})?")
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
 
 
+def is_plan_file(path: str | Path) -> bool:
+    return "://" not in str(path) and Path(path).suffix.lower() in (".yaml", ".yml")
+
+
 def with_variables(text: str, is_address: bool = False) -> str:
     """`$${` stands for `${` itself."""
 

@@ -21,10 +21,6 @@ _SYNTAX_HELP = (
 )
 
 
-def is_plan_file(path: str | Path) -> bool:
-    return "://" not in str(path) and Path(path).suffix.lower() in (".yaml", ".yml")
-
-
 class Document:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)

@@ -8,6 +8,7 @@ import numpy as np
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.partitions import rescale
 from ddbmigrate.mappings.types import DATE, DdbType
+from ddbmigrate.pipeline.inputs import Place
 
 _FEWEST_ROWS_IN_A_SPAN = 100  # on average; where the day changes more often, the rows count as unsorted
 
@@ -20,7 +21,7 @@ class DaySpan(NamedTuple):
     last_day: int
 
 
-DaySpans = dict[tuple[str, str, str], list[DaySpan]]  # by `Portion.place`
+DaySpans = dict[Place, list[DaySpan]]
 
 
 class Days(NamedTuple):

@@ -59,7 +59,7 @@ def rows_per_key(shape: Shape, column: str, scheme_type: DdbType) -> Counter[Key
 
 def busy_bytes(shape: Shape, rows: Counter[Key]) -> float:
     """The size of a large partition, but not of a freak one."""
-    return float(np.quantile(list(rows.values()), 0.9, method="higher")) * shape.row_bytes if rows else 0
+    return sorted(rows.values())[math.ceil(0.9 * (len(rows) - 1))] * shape.row_bytes if rows else 0
 
 
 def propose_levels(shape: Shape, engine: Engine) -> tuple[list[Placed], str]:

@@ -15,7 +15,7 @@ from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.refusals import check_design
 from ddbmigrate.pipeline.inputs import Input, Portion, total_rows
 from ddbmigrate.pipeline.table_plan import ColumnPlan, TablePlan
-from ddbmigrate.planfile import merge
+from ddbmigrate.planfile.merging import merge
 from ddbmigrate.planning.columns import (
     Draft,
     draft_columns,

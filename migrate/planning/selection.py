@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.names import legal_names
 from ddbmigrate.options import as_list
 from ddbmigrate.pipeline.inputs import Input, Portion
-from ddbmigrate.planfile import line_of, merge, settings_for
+from ddbmigrate.planfile.merging import merge, settings_for
 from ddbmigrate.planning.days import DaySpans
 from ddbmigrate.rules import Rules, beyond_partition, normalise, partition_filter
 from ddbmigrate.session import Session
@@ -116,11 +117,17 @@ def blaming_the_plan(session: Session, table: str) -> Iterator[None]:
         keys = ["tables", entry] if entry else ["defaults"]
         told = f"{error.where} {error.problem}"
         named = [name for name in (entries[entry].columns or {} if entry else ()) if _mentions(told, name)]
-        line = line_of(session.plan_path, [*keys, "columns", named[0]] if named else keys)
-        place = f"{session.plan_path}:{line}" if line else str(session.plan_path)
+        place = _place_in(session.plan_path, [*keys, "columns", named[0]] if named else keys)
         raise UsageError(
             error.problem, f"{place}: {error.where}" if error.where else place, error.remedy
         ) from None
+
+
+def _place_in(plan_path: Path, keys: list[str]) -> str:
+    from ddbmigrate.planfile.document import line_of
+
+    line = line_of(plan_path, keys)
+    return f"{plan_path}:{line}" if line else str(plan_path)
 
 
 def _mentions(text: str, name: str) -> bool:
@@ -324,8 +331,8 @@ def _check_shared_columns(session: Session, known: list[str]) -> None:
     for keys, entry in {("defaults",): plan.defaults or TableSettings(), **entries}.items():
         for name, rule in (entry.columns or {}).items():
             if name not in (*known, *added) and not adds_column(rule) and session.plan_path:
-                line = line_of(session.plan_path, [*keys, "columns", name])
-                raise unknown_name("column", name, dict.fromkeys(known), f"{session.plan_path}:{line}")
+                place = _place_in(session.plan_path, [*keys, "columns", name])
+                raise unknown_name("column", name, dict.fromkeys(known), place)
 
 
 def _check_distinct(works: list[TableWork]) -> None:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ddbmigrate.mappings.design import Level, TableDesign
 from ddbmigrate.mappings.partitions import value_text
 from ddbmigrate.pipeline.table_plan import TablePlan
-from ddbmigrate.planfile import merge
+from ddbmigrate.planfile.merging import merge
 from ddbmigrate.planning.columns import changed_plan
 from ddbmigrate.planning.selection import VALUE_RULES, TableWork, adds_column
 from ddbmigrate.settings import ColumnSettings, LevelSettings, TableSettings

@@ -1,7 +1,7 @@
 """Scanning the columns that a plan depends on: which type holds each, and how its values are spread."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,7 +17,8 @@ from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.stored import to_stored
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.column_conversion import convert_column
-from ddbmigrate.pipeline.inputs import Portion, Rows, can_join, read_rows, take_batch, tasks_for, total_rows
+from ddbmigrate.pipeline.groups import read_group, tasks_for
+from ddbmigrate.pipeline.inputs import Place, Portion, read_rows, take_batch, total_rows
 from ddbmigrate.pipeline.run import Run, Task
 from ddbmigrate.planning.days import DaySpan, DaySpans, days_of
 
@@ -99,40 +100,38 @@ def survey(jobs: Sequence[tuple[Sequence[Portion], Mapping[str, Question]]], run
 
 
 def _survey_portions(portions: Sequence[Portion], questions: Mapping[str, Question], run: Run) -> Survey:
-    def read() -> Iterator[list[Rows]]:
-        for portion in portions:
-            for rows in read_rows(portion, list(questions), run):
-                yield [rows]
-                run.advance(rows.original.data.num_rows)
-
-    groups: Iterable[list[Rows]] = read()
-    if len(portions) > 1:
-        groups = list(groups)
-        if can_join([rows.batch for (rows,) in groups]):
-            groups = [[rows for (rows,) in groups]]
+    if group := read_group(portions, list(questions), run):
+        run.advance(sum(group.read))
+        starts = {portion.place: 0 for portion in group.portions}
+        return _survey_batch(Batch(group.data), questions, starts, None)
     total = Survey()
-    for group in groups:
-        total.add(_survey_rows(group, questions))
+    for portion in portions:
+        for rows in read_rows(portion, list(questions), run):
+            read = len(rows.original.data)
+            total.add(_survey_batch(rows.batch, questions, {portion.place: rows.start}, read))
+            run.advance(read)
     return total
 
 
-def _survey_rows(group: Sequence[Rows], questions: Mapping[str, Question]) -> Survey:
-    batch = group[0].batch if len(group) == 1 else Batch(pa.concat_batches([r.batch.data for r in group]))
-    count = batch.data.num_rows
+def _survey_batch(
+    batch: Batch, questions: Mapping[str, Question], starts: Mapping[Place, int], read: int | None
+) -> Survey:
+    """`starts` are where it begins in each of its slices. If it has one, it is of `read` rows of that."""
+    count = len(batch.data)
     if malformed := [flaw.rows for flaw in batch.flaws.get(WHOLE_ROW, ())]:
         batch = take_batch(batch, np.delete(np.arange(count), np.concatenate(malformed)))
-    found = Survey(batch.data.num_rows, count - batch.data.num_rows)
+    found = Survey(len(batch.data), count - len(batch.data))
     columns = dict(zip(batch.data.schema.names, batch.data.columns, strict=True))
-    are_in_place = len(group) == 1 and found.rows == group[0].original.data.num_rows
     for name, question in questions.items():
         values = columns[name] if name in columns else pa.nulls(found.rows)
-        profile, spans = _measure(values, batch.flaws.get(name, ()), question)
-        found.profiles[name] = profile
-        if spans and not are_in_place:
+        found.profiles[name], spans = _measure(values, batch.flaws.get(name, ()), question)
+        if spans and found.rows != read:  # so a row's position says nothing of its place
             spans = [DaySpan(0, min(span.first_day for span in spans), max(span.last_day for span in spans))]
-        for rows in group if spans else ():
-            own = found.day_spans.setdefault(name, {}).setdefault(rows.portion.place, [])
-            own += [span._replace(start=rows.start + span.start) for span in spans]
+        if spans:
+            found.day_spans[name] = {
+                place: [DaySpan(start + offset, first, last) for offset, first, last in spans]
+                for place, start in starts.items()
+            }
     return found
 
 
@@ -169,7 +168,7 @@ def _measure(values: pa.Array, flaws: Sequence[Flaw], question: Question) -> tup
     )
     if best.is_array or array.null_count == len(array):
         return profile, []
-    spans = []
+    spans: list[DaySpan] = []
     if question.spread and best.family in ("integer", "instant", "clock"):
         numbers = to_stored(array.drop_null() if array.null_count else array, best)
         if best.family == "instant":
@@ -213,8 +212,8 @@ def _value_counts(values: pa.Array, weights: Numbers | None) -> Counter[int | st
         values, weights = _distinct(values)
     if len(values) > MAX_COUNTED_VALUES:
         return None
-    counts: Counter[int | str] = Counter()
-    for value, rows in zip(values.to_pylist(), weights.tolist(), strict=True):
-        if value is not None:
-            counts[value] += rows
-    return counts
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    if values.null_count or pc.count_distinct(values).as_py() < len(values):  # conversion merged some
+        coded, present = pc.dictionary_encode(values.drop_null()), ~null_mask(values)
+        values, weights = coded.dictionary, np.bincount(numbers_of(coded.indices), weights[present])
+    return Counter(dict(zip(values.to_pylist(), weights.astype(np.int64).tolist(), strict=True)))

@@ -42,6 +42,7 @@ class Rules:
 
             self._recipes = write_recipes(table, ruled)
         self.columns = tuple((columns | {name: self._recipes[name].column for name in ruled}).values())
+        self.has_recipes = bool(self._recipes)
         self.needs_preparing = any(recipe.gaps for recipe in self._recipes.values())
 
     def inputs(self, wanted: Sequence[str]) -> list[str]:

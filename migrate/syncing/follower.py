@@ -8,6 +8,7 @@ from ddbmigrate.connectors.sql.relation import Relation
 from ddbmigrate.connectors.sql.source import SqlSource
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.refusals import can_be_primary_key
+from ddbmigrate.pipeline.copies import Copies
 from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.pipeline.table_plan import ColumnPlan
 from ddbmigrate.planning.selection import VALUE_RULES, TableWork
@@ -98,7 +99,7 @@ class Follower:
     def read_afresh(self) -> None:
         """A copy that outlived this run would be taken for the source's present rows."""
         for source, slices in zip(self.work.inputs, self.fresh_slices, strict=True):
-            source.keep_copies(self.session.scratch / "copies", durable=False)
+            source.copies = Copies(self.session.scratch / "copies", durable=False)
             source.table = replace(source.table, slices=slices)
 
     def unchanged_column(self, name: str) -> ColumnPlan | None:

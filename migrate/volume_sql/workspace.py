@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +20,7 @@ from ddbmigrate.volume_sql.statements import Pick, VolumeName
 from ddbmigrate.writing.journal import Journal
 from ddbmigrate.writing.ledger import Ledger, table_names
 from ddbmigrate.writing.removal import finish_removals, incoming_name
-from ddbmigrate.writing.table_load import describe
+from ddbmigrate.writing.table_load import describe, with_known_key
 
 
 def table_name(spelt: str) -> str:
@@ -78,9 +78,7 @@ class Workspace:
         if record and (record.design.database or not places):
             places.insert(0, (record.design.database, record.design.name))
         design = next(filter(None, (describe(self.session, *place) for place in places)), None)
-        if design and record and design.scheme.engine == "PKEY" and not design.primary_key:
-            return replace(design, primary_key=record.design.primary_key)
-        return design
+        return with_known_key(design, record)
 
     def designs(self) -> list[TableDesign]:
         listed = self.session.run.retrying(self._listed)

@@ -42,8 +42,7 @@ def _add_direct(load: TableLoad, portion: Portion, route: Route) -> None:
 
 def add_spilled(load: TableLoad, portion: Portion, spilled: Spilled) -> None:
     check_reject_limit(load.ledger, spilled.tally.rejected, load.work.settings.max_rejects)
-    part = load.ledger.add_part(portion)
-    load.ledger.count(part, spilled.tally)
+    part = load.ledger.add_part(portion, spilled.tally)
     load.ledger.share_out(part, spilled.pieces)
     load.known[part] = portion
 

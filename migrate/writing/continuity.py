@@ -12,7 +12,7 @@ from ddbmigrate.connectors.source import Slice, Source, Watchable
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.mappings.errors import StateError, UsageError
 from ddbmigrate.pipeline.inputs import Input
-from ddbmigrate.planfile import merge
+from ddbmigrate.planfile.merging import merge
 from ddbmigrate.planning.selection import TableWork
 from ddbmigrate.planning.spelling import spelled_out
 from ddbmigrate.session import Session
@@ -143,7 +143,7 @@ def moved_from(load: TableLoad) -> tuple[str, str] | None:
     if any(sources[source].settings for source in load.own_sources & sources.keys()):
         return None
     slices = {(s.table.name, piece.name): piece for s in load.work.inputs for piece in s.table.slices}
-    pending = {share.part for share in load.ledger.shares() if not share.is_done}
+    pending = {share.part for share in load.ledger.unfinished_shares()}
     for part in load.ledger.parts():
         if piece := slices.get((part.source_table, part.slice)):
             is_gone = os.path.isabs(part.source) and not os.path.exists(part.source)

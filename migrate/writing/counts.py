@@ -41,7 +41,7 @@ def check_counts(session: Session, load: TableLoad, design: TableDesign, *, othe
     """
     actual = target_counts(session, design)
     records = load.ledger.scopes()
-    unfinished = {share.key for share in load.ledger.shares() if not share.is_done and share.written}
+    unfinished = {share.key for share in load.ledger.unfinished_shares() if share.written}
     only_ours = load.record is not None and load.record.made_by_us and load.work.mode == "create"
     wrong, added = {}, {}
     for key in dict.fromkeys([*records, *actual]):

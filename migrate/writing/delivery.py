@@ -1,7 +1,7 @@
 """Creating the tables, writing every pending share, and confirming that the rows arrived."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -23,16 +23,22 @@ from ddbmigrate.writing.records import Share
 from ddbmigrate.writing.scope_writer import ScopeWriter, Writers
 from ddbmigrate.writing.table_load import TableLoad, place_of
 
+_Pending = Mapping[TableLoad, Mapping[Key | None, Sequence[Share]]]
 _UNFLUSHED_SECONDS = 120  # well beyond the 30 s for which Linux holds unwritten data
 
 
 def pending_shares(load: TableLoad) -> list[Share]:
-    return [s for s in load.ledger.shares() if not s.is_done and (s.part is None or s.part in load.known)]
+    return [s for s in load.ledger.unfinished_shares() if s.part is None or s.part in load.known]
 
 
-def pending_scopes(load: TableLoad) -> list[Key | None]:
-    uncleared = [key for key, record in load.ledger.scopes().items() if record.must_clear]
-    return list(dict.fromkeys([*uncleared, *(share.key for share in pending_shares(load))]))
+def pending_scopes(load: TableLoad) -> dict[Key | None, list[Share]]:
+    """Those with something left to do, and the shares left to write to each."""
+    scopes: dict[Key | None, list[Share]] = {
+        key: [] for key, record in load.ledger.scopes().items() if record.must_clear
+    }
+    for share in pending_shares(load):
+        scopes.setdefault(share.key, []).append(share)
+    return scopes
 
 
 def deliver(
@@ -50,7 +56,7 @@ def deliver(
     _create_tables(session, [load for load in loads if scopes[load] or load.existing is None], scopes)
     for attempt in count(1):
         started = time.time()
-        _write(session, loads, newest_first, rows_per_second)
+        _write(session, scopes, newest_first, rows_per_second)
         session.run.each(lambda load: _check_arrival(session, load), loads)
         fault = session.run.last_fault_time
         if not (merging and fault > started):
@@ -60,6 +66,7 @@ def deliver(
         )
         for load in merging:
             _distrust_last_writes(load, fault)
+        scopes = {load: pending_scopes(load) for load in loads}
     for load in loads:
         _confirm(load, keeps_files)
         if load.replaces:
@@ -85,14 +92,12 @@ def _distrust_last_writes(load: TableLoad, fault_time: float | None) -> None:
             load.ledger.rewind(share for share in shares if (share.written_at or 0) >= since)
 
 
-def _write(
-    session: Session, loads: Sequence[TableLoad], newest_first: bool, rows_per_second: float | None
-) -> None:
+def _write(session: Session, scopes: _Pending, newest_first: bool, rows_per_second: float | None) -> None:
     run = session.run
     rate_limit = RateLimit(rows_per_second) if rows_per_second else None
     with closing(Writers(session.target)) as writers:
         tasks, rows_left = [], 0
-        for load in loads:
+        for load in scopes:
             coordinator = Coordinator(
                 load.ledger,
                 session.target,
@@ -100,11 +105,8 @@ def _write(
                 keys_are_new=not _may_merge(load),
                 max_rejects=load.work.settings.max_rejects,
             )
-            shares: dict[Key | None, list[Share]] = {key: [] for key in pending_scopes(load)}
-            for share in pending_shares(load):
-                shares[share.key].append(share)
-                rows_left += _rows_left(load, share)
-            for key, own in shares.items():
+            for key, own in scopes[load].items():
+                rows_left += sum(_rows_left(load, share) for share in own)
                 portions = {share.part: load.known[share.part] for share in own if share.part is not None}
                 reads = [portions[share.part or 0] for share in own if share.pieces is None]
                 writer = ScopeWriter(
@@ -129,9 +131,7 @@ def _rows_left(load: TableLoad, share: Share) -> int:
     return share.rows_left(None if share.part is None else load.known[share.part].slice.rows)
 
 
-def _create_tables(
-    session: Session, loads: list[TableLoad], scopes: dict[TableLoad, list[Key | None]]
-) -> None:
+def _create_tables(session: Session, loads: list[TableLoad], scopes: _Pending) -> None:
     """One at a time, since tables share databases."""
     rehearsed: set[object] = set()
     for load in loads:
@@ -140,22 +140,28 @@ def _create_tables(
         if not types <= rehearsed:
             session.run.retrying(session.target.rehearse, design)
             rehearsed |= types
-    if new := [load for load in loads if load.existing is None]:
-        with new[0].ledger.journal.transaction(durable=True):
+    if new := {load for load in loads if load.existing is None}:
+        with loads[0].ledger.journal.transaction(durable=True):
             for load in new:
                 load.ledger.enter("creating")
     for load in loads:
-        design = session.run.retrying(_make_ready, session, load, scopes[load])
+        design = session.run.retrying(_make_ready, session, load, list(scopes[load]), new)
         load.plan, load.existing = replace(load.plan, design=design), design
         record = load.ledger.record()
         assert record is not None
         load.ledger.save(structs.replace(record, design=design, phase="writing"))
 
 
-def _make_ready(session: Session, load: TableLoad, keys: list[Key | None]) -> TableDesign:
-    """Bring the table up to the plan's design, with a partition for every scope. Safe to repeat."""
+def _make_ready(
+    session: Session, load: TableLoad, keys: list[Key | None], untried: set[TableLoad]
+) -> TableDesign:
+    """Bring the table up to the plan's design, with a partition for every scope. Safe to repeat.
+
+    The `untried` tables did not exist, and no attempt has been made to create them.
+    """
     target, design = session.target, load.plan.design
-    real = target.describe(design.database, design.name)
+    real = None if load in untried else target.describe(design.database, design.name)
+    untried.discard(load)
     if real is None:
         log.info("creating %s", place_of(target, design))
         target.create(design)
@@ -175,12 +181,9 @@ def _make_ready(session: Session, load: TableLoad, keys: list[Key | None]) -> Ta
 
 def _check_arrival(session: Session, load: TableLoad) -> None:
     """The quick check that ends every load."""
-    written: dict[int | None, int] = {}
-    shares = load.ledger.shares()
-    for share in shares:
-        written[share.part] = written.get(share.part, 0) + share.written
+    written = load.ledger.written()
     for part in load.ledger.parts():
-        accounted = written.get(part.id, 0) + part.rejected + part.filtered
+        accounted = written[part.id] + part.rejected + part.filtered
         if part.id in load.known and (part.read != accounted or part.rows not in (None, part.read)):
             problem = f"{part.slice} has {part.rows or part.read:,} rows, and {accounted:,} are accounted for"
             raise StateError(problem, f"table {load.name}", REPAIR)
@@ -190,7 +193,7 @@ def _check_arrival(session: Session, load: TableLoad) -> None:
 
 
 def _confirm(load: TableLoad, keeps_files: bool) -> None:
-    if all(share.is_done for share in load.ledger.shares()):
+    if not load.ledger.unfinished_shares():
         with load.ledger.journal.transaction():
             load.ledger.confirm_shares()
             if not load.replaces:

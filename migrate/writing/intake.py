@@ -7,7 +7,8 @@ from msgspec import structs
 
 from ddbmigrate.connectors.source import Inferring
 from ddbmigrate.mappings.errors import UsageError
-from ddbmigrate.planfile import merge
+from ddbmigrate.pipeline.copies import Copies
+from ddbmigrate.planfile.merging import merge
 from ddbmigrate.planning.columns import draft_columns
 from ddbmigrate.planning.planner import plan_tables
 from ddbmigrate.planning.selection import TableWork
@@ -30,7 +31,7 @@ def fit_to_existing(load: TableLoad) -> None:
     copied = load.replaces if load.keeps_design and not (design or record) else None
     if (keyed := design or copied) and keyed.scheme.engine == "PKEY" and not keyed.primary_key:
         asked = work.settings.primary_key
-        key = (record and record.design.primary_key) or (asked and (*asked, *keyed.partition_columns))
+        key = asked and (*asked, *keyed.partition_columns)
         if not (design and key):
             problem = (
                 "the server does not show this PKEY table's key, so merged rows cannot be told from lost"
@@ -55,9 +56,8 @@ def fit_to_existing(load: TableLoad) -> None:
 def keep_copies(loads: Sequence[TableLoad], session: Session, *, durable: bool) -> None:
     for load in loads:
         for source in load.work.inputs:
-            if not source.table.repeatable:
-                source.copies = (load.ledger.folder if durable else session.scratch) / "copies"
-                source.durable_copies = durable
+            folder = (load.ledger.folder if durable else session.scratch) / "copies"
+            source.copies = Copies(folder, durable, None if session.run.cluster else session.run.allowance)
 
 
 def settle_plans(session: Session, loads: Sequence[TableLoad], *, lenient: bool = False) -> list[TableLoad]:

@@ -6,13 +6,13 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ddbmigrate.connectors.target import Target
-from ddbmigrate.mappings.errors import Interrupted, StateError
+from ddbmigrate.mappings.errors import Interrupted, MigrateError, StateError
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -91,6 +91,7 @@ class Journal:
             if (version := self._version()) > FORMAT_VERSION:
                 problem = f"the journal has format {version}, and this release reads up to {FORMAT_VERSION}"
                 raise StateError(problem, str(path), "Upgrade ddbmigrate.")
+            self._db.execute("PRAGMA synchronous = NORMAL")
             if version == 0:
                 self._create()
             elif version < FORMAT_VERSION:
@@ -118,7 +119,6 @@ class Journal:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-        self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.executescript(_SCHEMA)
 
     @classmethod
@@ -137,21 +137,18 @@ class Journal:
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         with self._lock:
-            if self._closed:
-                raise Interrupted("stopped")
             try:
                 yield
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
-                    remedy = (
-                        "Free some disk space or mend the folder's rights, then run the same command again."
-                    )
-                    raise StateError(
-                        f"the journal cannot be used: {error}", str(self._path), remedy
-                    ) from None
-                raise self.damaged(error) from None
             except sqlite3.DatabaseError as error:
-                raise self.damaged(error) from None
+                raise self._explained(error) from None
+
+    def _explained(self, error: sqlite3.DatabaseError) -> MigrateError:
+        if self._closed:
+            return Interrupted("stopped")
+        if isinstance(error, sqlite3.OperationalError) and error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+            remedy = "Free some disk space or mend the folder's rights, then run the same command again."
+            return StateError(f"the journal cannot be used: {error}", str(self._path), remedy)
+        return self.damaged(error)
 
     def damaged(self, cause: object) -> DamagedJournal:
         return DamagedJournal(
@@ -167,10 +164,15 @@ class Journal:
             if self._db.in_transaction:
                 yield
                 return
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._db.execute("BEGIN IMMEDIATE")
-            with self._db:
-                yield
+            if durable:
+                self._db.execute("PRAGMA synchronous = FULL")
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+                with self._db:
+                    yield
+            finally:
+                if durable:
+                    self._db.execute("PRAGMA synchronous = NORMAL")
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -180,8 +182,15 @@ class Journal:
             yield
 
     def execute(self, statement: str, *values: object) -> list[Any]:
+        with self._lock:  # not `_guarded`, which costs as much as a statement
+            try:
+                return self._db.execute(statement, values).fetchall()
+            except sqlite3.DatabaseError as error:
+                raise self._explained(error) from None
+
+    def execute_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with self._guarded():
-            return self._db.execute(statement, values).fetchall()
+            self._db.executemany(statement, rows)
 
     def check(self) -> None:
         """Damage in a page that this run happens not to read would otherwise pass."""

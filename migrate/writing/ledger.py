@@ -5,10 +5,11 @@ import json
 import shutil
 import time
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -32,6 +33,9 @@ from ddbmigrate.writing.records import (
 
 Record = TypeVar("Record")
 _encode = msgspec.msgpack.encode
+_key_of = lru_cache(maxsize=1024)(json.loads)
+_decoder: Callable[[Any], Any] = cache(msgspec.msgpack.Decoder)
+_Pieces = tuple[Piece, ...]
 
 
 class Totals(NamedTuple):
@@ -89,7 +93,7 @@ class Ledger:
 
     def _decode(self, stored: bytes, shape: type[Record]) -> Record:
         try:
-            return msgspec.msgpack.decode(stored, type=shape)
+            return _decoder(shape).decode(stored)
         except (msgspec.DecodeError, TypeError) as error:
             raise self.journal.damaged(error) from None
 
@@ -191,14 +195,17 @@ class Ledger:
         statement = "SELECT DISTINCT slice FROM parts WHERE table_id = ? AND source = ? AND source_table = ?"
         return [name for (name,) in self.journal.execute(statement, self._id, source, source_table)]
 
-    def add_part(self, portion: Portion) -> int:
-        source, part = portion.input, portion.slice
-        return self.journal.execute(
-            "INSERT INTO parts (table_id, source, source_table, slice, asked, filter, fingerprint, rows)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-            *(self._ensure(), *source.place, part.name),
-            *(source.where, portion.where, part.fingerprint, part.rows),
-        )[0][0]
+    def add_part(self, portion: Portion, tally: Tally | None = None) -> int:
+        """`tally` is of a part that has been read already."""
+        source, piece, tally = portion.input, portion.slice, tally or Tally()
+        ((part,),) = self.journal.execute(
+            "INSERT INTO parts (table_id, source, source_table, slice, asked, filter, fingerprint, rows,"
+            " read, filtered, rejected) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            *(self._ensure(), *portion.place, source.where, portion.where, piece.fingerprint, piece.rows),
+            *(tally.read, tally.filtered, tally.rejected),
+        )
+        self._keep_rejects(part, tally)
+        return part
 
     def remove_parts(self, parts: Iterable[int]) -> None:
         for part in parts:
@@ -226,14 +233,25 @@ class Ledger:
             "UPDATE parts SET read = read + ?, filtered = filtered + ?, rejected = rejected + ? WHERE id = ?",
             *(tally.read, tally.filtered, tally.rejected, part),
         )
+        self._keep_rejects(part, tally)
+
+    def _keep_rejects(self, part: int, tally: Tally) -> None:
         for rejects in tally.rejects:
             self.journal.execute("INSERT INTO rejects (part, record) VALUES (?, ?)", part, _encode(rejects))
 
     def shares(self) -> list[Share]:
         return self._shares("")
 
+    def unfinished_shares(self) -> list[Share]:
+        return self._shares("AND NOT is_done")
+
     def pending_shares(self, key: Key | None) -> list[Share]:
         return self._shares("AND key = ? AND NOT is_done", json.dumps(key))
+
+    def written(self) -> Counter[int | None]:
+        """Rows by part."""
+        statement = "SELECT part, sum(written) FROM shares WHERE table_id = ? AND written GROUP BY part"
+        return Counter(dict(self.journal.execute(statement, self._id)))
 
     def _shares(self, condition: str, *values: object) -> list[Share]:
         # Rows that are put back go first, so that newer rows win where the engine merges.
@@ -243,7 +261,7 @@ class Ledger:
             *(self._id, *values),
         )
         return [
-            Share(id_, part, json.loads(key), pieces and self._decode(pieces, tuple[Piece, ...]), *progress)
+            Share(id_, part, _key_of(key), pieces and self._decode(pieces, _Pieces), *progress)
             for id_, part, key, pieces, *progress in rows
         ]
 
@@ -251,16 +269,17 @@ class Ledger:
         for share in shares:
             self.journal.execute("DELETE FROM shares WHERE id = ?", share.id)
 
-    def advance(self, advances: Iterable[Advance]) -> None:
+    def advance(self, advances: Sequence[Advance]) -> None:
+        now = time.time()
+        self.journal.execute_each(
+            "UPDATE shares SET position = ?, written = written + ?, is_done = ?, written_at = ? WHERE id = ?",
+            ((step.position, step.written, step.is_done, now, step.share) for step in advances),
+        )
         for advance in advances:
-            (part,) = self.journal.execute(
-                "UPDATE shares SET position = ?, written = written + ?, is_done = ?, written_at = ?"
-                " WHERE id = ? RETURNING part",
-                *(advance.position, advance.written, advance.is_done, time.time(), advance.share),
-            )[0]
             if advance.read:
+                ((part,),) = self.journal.execute("SELECT part FROM shares WHERE id = ?", advance.share)
                 self.count(part, Tally(advance.read, advance.filtered, list(advance.rejects)))
-        self.journal.execute("UPDATE tables SET updated = ? WHERE id = ?", time.time(), self._id)
+        self.journal.execute("UPDATE tables SET updated = ? WHERE id = ?", now, self._id)
 
     def rewind(self, shares: Iterable[Share]) -> None:
         """Have unconfirmed shares written again from their start."""
@@ -298,7 +317,7 @@ class Ledger:
 
     def scopes(self) -> dict[Key | None, ScopeRecord]:
         rows = self.journal.execute("SELECT key, record FROM scopes WHERE table_id = ?", self._id)
-        return {json.loads(key): self._decode(stored, ScopeRecord) for key, stored in rows}
+        return {_key_of(key): self._decode(stored, ScopeRecord) for key, stored in rows}
 
     def scope(self, key: Key | None) -> ScopeRecord | None:
         statement = "SELECT record FROM scopes WHERE table_id = ? AND key = ?"
@@ -312,9 +331,7 @@ class Ledger:
 
     def totals(self, chosen: Container[int] | None = None) -> Totals:
         """Of these parts, or all. A slice that was read under several filters counts once."""
-        written: Counter[int | None] = Counter()
-        for share in self.shares():
-            written[share.part] += share.written
+        written = self.written()
         slices: dict[tuple[str, str, str], list[Part]] = {}
         for part in self.parts():
             if chosen is None or part.id in chosen:

@@ -67,15 +67,18 @@ def run_loads(
     return loads, restarted + removals
 
 
+def _is_busy(load: TableLoad) -> bool:
+    return bool(load.new) or load.existing is None or load.is_replacing
+
+
 def _enter(
     session: Session, loads: list[TableLoad], removals: list[str], doubts: list[str], manner: Manner
 ) -> None:
-    busy = [load for load in loads if load.new or load.existing is None or load.is_replacing]
-    if busy:
+    if busy := list(filter(_is_busy, loads)):
         manner.consent.ask(Proposal([planned_table(session, load) for load in busy], removals, doubts))
     for load in loads if manner.replay else ():
         replay_rejects(load)
-    assign(session, [load for load in loads if load in busy or pending_scopes(load)])
+    assign(session, [load for load in loads if _is_busy(load) or pending_scopes(load)])
 
 
 def _restart(session: Session, loads: list[TableLoad], manner: Manner) -> list[str]:

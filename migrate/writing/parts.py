@@ -134,7 +134,7 @@ def entangled(ledger: Ledger, parts: Collection[int]) -> set[int]:
 
 def check_no_other_work(load: TableLoad, superseded: Collection[int]) -> None:
     """Rows that an interrupted load has yet to write could be among those that we are about to write."""
-    pending = {share.part for share in load.ledger.shares() if not share.is_done} - {None, *superseded}
+    pending = {share.part for share in load.ledger.unfinished_shares()} - {None, *superseded}
     for part in load.ledger.parts():
         if part.id in pending:
             raise StateError(

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ddbmigrate.mappings.design import WHOLE_TABLE, TableDesign
 from ddbmigrate.mappings.errors import StateError, UsageError
+from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.conversion import typed_batches
 from ddbmigrate.pipeline.examination import all_rows, examine, merged_rows_finding
 from ddbmigrate.pipeline.findings import Finding, stop_if_undecided, undecided
@@ -224,6 +225,9 @@ def check_not_loaded_before(session: Session, load: TableLoad) -> list[str]:
             f"If the source has moved, run `{REBUILD} --mode append`, and then this command again.\n"
             "If these are other rows, finish that load first.",
         )
+    if existing and not existing.merge_key and (copied := _copied_files(load)):
+        problem = f"COPY INTO has loaded {listed(copied)}, so it would hold those rows twice"
+        return [f"{place_of(session.target, existing)}: {problem}"]
     if load.work.earlier or not existing or load.work.mode != "append" or existing.merge_key:
         return []
     sizes = {part.rows for part in load.ledger.parts() if (part.rows or 0) >= _FEWEST_TELLING_ROWS}
@@ -244,6 +248,25 @@ def check_not_loaded_before(session: Session, load: TableLoad) -> list[str]:
             "To add these rows a second time, use --restart.",
         )
     return []
+
+
+def _copied_files(load: TableLoad) -> list[str]:
+    """The new files of a volume that the table already has from a COPY."""
+    fresh = [portion for portion in load.new if portion.input.key.startswith("volume:")]
+    if not fresh or load.is_replacing:
+        return []
+    from ddbmigrate.connectors.volumes import path_of_slice
+
+    copied: dict[str, set[str]] = {}
+    for part in load.ledger.parts():
+        if part.source_table == "files" and (part.source, part.source_table) not in load.own_sources:
+            copied.setdefault(part.source, set()).add(part.slice)
+    return [
+        portion.slice.name
+        for portion in fresh
+        for volume, paths in copied.items()
+        if path_of_slice(volume, portion.input.key, portion.slice.name) in paths
+    ]
 
 
 def _holds_first_rows(session: Session, load: TableLoad, design: TableDesign, portion: Portion) -> bool:

@@ -41,7 +41,7 @@ def rows_of_others(session: Session, load: TableLoad) -> int:
     parts = {part.id for part in load.ledger.parts() if (part.source, part.source_table) not in own}
     scopes = load.ledger.scopes()
     written = _written_scopes(load)
-    others = sum(share.written for share in load.ledger.shares() if share.part in parts)
+    others = sum(rows for part, rows in load.ledger.written().items() if part in parts)
     counts = target_counts(session, load.existing)
     for key, rows in counts.items():
         if load.record.made_by_us or key in written:
@@ -58,7 +58,7 @@ def holds_unselected_rows(load: TableLoad) -> bool:
         (portion.input.key, portion.slice.name): portion.where for portion in load.work.portions
     }
     filters |= {(source.key, None): source.where for source in load.work.inputs if source.is_live}
-    written = {share.part for share in load.ledger.shares() if share.written}
+    written = load.ledger.written()
     return any(
         filters.get((part.source, part.slice if part.fingerprint else None), "") not in (None, part.asked)
         for part in load.ledger.parts()

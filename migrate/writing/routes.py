@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def _routes_by_day(load: TableLoad) -> dict[Portion, Route]:
     level, spans = design.levels[number], load.work.day_spans.get(design.partition_columns[number])
     if spans is None or level.kind not in ("VALUE", "RANGE") or not is_finer(DATE, level.type):
         return {}
-    routes = {}
+    routes: dict[Portion, Route] = {}
     for portion in load.new:
         is_repeatable = portion.input.table.repeatable and not portion.input.is_live
         route = _route(portion, spans.get(portion.place, ()), level) if is_repeatable else None
@@ -74,8 +73,8 @@ def _route(portion: Portion, spans: Sequence[DaySpan], level: Level) -> Route | 
         return None
     keys = first.to_numpy()
     changes = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1)
-    edges = [0, *starts[changes[1:]].tolist(), None]
+    edges = starts[changes[1:]].tolist()
     return [
         (key, replace(portion, start=start, stop=stop))
-        for key, (start, stop) in zip(keys[changes].tolist(), pairwise(edges), strict=True)
+        for key, start, stop in zip(keys[changes].tolist(), [0, *edges], [*edges, None], strict=True)
     ]

@@ -1,12 +1,13 @@
 """The worker's task: write what is left of one scope, in order, until it is done."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import pyarrow as pa
+from msgspec import structs
 
 from ddbmigrate.connectors.source import BATCH_BYTES
 from ddbmigrate.connectors.target import Target, Writer
@@ -57,8 +58,23 @@ class Writers:
 @dataclass(frozen=True)
 class _Step:
     rows: pa.RecordBatch | None
-    advance: Advance
+    advances: tuple[Advance, ...]
     findings: Sequence[Finding] = ()
+
+
+def _adjacent(shares: Iterable[Share]) -> Iterator[list[Share]]:
+    """Groups whose rows lie side by side in one spilled batch, as those of tiny files do."""
+    group: list[Share] = []
+    end = None
+    for share in shares:
+        piece = share.pieces[0] if share.pieces and len(share.pieces) == 1 and not share.position else None
+        if group and (piece is None or end != (piece.file, piece.offset, piece.start)):
+            yield group
+            group = []
+        group.append(share)
+        end = piece and (piece.file, piece.offset, piece.start + piece.rows)
+    if group:
+        yield group
 
 
 @dataclass
@@ -103,14 +119,16 @@ class ScopeWriter:
                 raise CountMismatch(problem, f"table {self.plan.design.name}, {place}", REPAIR) from None
 
     def _batches(self, shares: Sequence[Share]) -> Generator[list[_Step]]:
-        """Small steps are sent together; a large one goes alone, uncopied."""
+        """Small steps are sent together; a large one goes alone, uncopied.
+
+        Shares of parts that we do not know are another command's unfinished work.
+        """
         steps: list[_Step] = []
         size = 0
         spill = SpillReader(self.folder)
-        for share in shares:
-            if share.part is not None and share.part not in self.portions:
-                continue  # another command's unfinished work
-            for step in self._from_source(share) if share.pieces is None else self._from_spill(share, spill):
+        own = (share for share in shares if share.part is None or share.part in self.portions)
+        for group in _adjacent(own) if self.batch_bytes >= BATCH_BYTES else ([share] for share in own):
+            for step in self._steps(group, spill):
                 step_size = step.rows.nbytes if step.rows is not None else 0
                 if size and size + step_size > self.batch_bytes:
                     yield steps
@@ -122,6 +140,17 @@ class ScopeWriter:
                     steps, size = [], 0
         if steps:
             yield steps
+
+    def _steps(self, group: Sequence[Share], spill: SpillReader) -> Iterable[_Step]:
+        if len(group) == 1:
+            (share,) = group
+            return self._from_source(share) if share.pieces is None else self._from_spill(share, spill)
+        pieces = [piece for share in group for piece in share.pieces or ()]
+        (rows,) = spill.read([structs.replace(pieces[0], rows=sum(piece.rows for piece in pieces))])
+        advances = (
+            Advance(s.id, piece.rows, piece.rows, True) for s, piece in zip(group, pieces, strict=True)
+        )
+        return [_Step(self._widened(rows), tuple(advances))]
 
     def _from_source(self, share: Share) -> Iterator[_Step]:
         assert share.part is not None
@@ -135,15 +164,16 @@ class ScopeWriter:
             advance = Advance(
                 share.id, position, rows.num_rows, False, tally.read, tally.filtered, tuple(tally.rejects)
             )
-            yield _Step(rows, advance, tally.findings)
-        yield _Step(None, Advance(share.id, position, 0, True))
+            yield _Step(rows, (advance,), tally.findings)
+        yield _Step(None, (Advance(share.id, position, 0, True),))
 
     def _from_spill(self, share: Share, spill: SpillReader) -> Iterator[_Step]:
         position = share.position
         total = sum(piece.rows for piece in share.pieces or ())
         for rows in spill.read(share.pieces or (), position, self.batch_bytes):
             position += rows.num_rows
-            yield _Step(self._widened(rows), Advance(share.id, position, rows.num_rows, position == total))
+            advance = Advance(share.id, position, rows.num_rows, position == total)
+            yield _Step(self._widened(rows), (advance,))
 
     def _widened(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Rows spilled before a column was added lack it."""
@@ -152,7 +182,7 @@ class ScopeWriter:
         return rows
 
     def _append(self, steps: list[_Step], findings: list[Finding]) -> None:
-        advances = tuple(step.advance for step in steps)
+        advances = tuple(advance for step in steps for advance in step.advances)
         batches = [step.rows for step in steps if step.rows is not None and step.rows.num_rows]
         if batches:
             self._insert(batches[0] if len(batches) == 1 else pa.concat_batches(batches), advances, findings)

@@ -1,6 +1,6 @@
 """One table during one command, and where the journal and the target have it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.mappings.design import TableDesign
@@ -59,7 +59,7 @@ class TableLoad:
         )
 
     def written(self) -> int:
-        return sum(share.written for share in self.ledger.shares() if share.part in self.known)
+        return sum(rows for part, rows in self.ledger.written().items() if part in self.known)
 
     def start_afresh(self, *, dry_run: bool) -> None:
         """Disregard what the journal says of the table."""
@@ -78,8 +78,15 @@ def look_up(
     record = ledger.record()
     database = record.design.database if record else work.settings.database_suffix or near
     real_name = record.design.name if record else name or work.name
-    existing = describe(session, database, real_name)
+    existing = with_known_key(describe(session, database, real_name), record)
     return TableLoad(work, ledger, record, existing, existed=existing is not None)
+
+
+def with_known_key(design: TableDesign | None, record: TableRecord | None) -> TableDesign | None:
+    """A server may not show a PKEY table's key of several columns."""
+    if design and record and design.scheme.engine == "PKEY" and not design.primary_key:
+        return replace(design, primary_key=record.design.primary_key)
+    return design
 
 
 def describe(session: Session, database: str, name: str) -> TableDesign | None:

@@ -13,7 +13,8 @@ from numba.core.registry import cpu_target
 
 from ddbmigrate.cli import main
 from ddbmigrate.pipeline.run import RateLimit
-from tests.chaos.steps import Watcher
+from ddbmigrate.writing import routes
+from tests.chaos.steps import AS_IF_LARGE, Watcher
 
 _WARM = ["cli.display", "commands.load", "commands.status", "commands.verify"]
 _WARM += ["mappings.digest_kernels", "rules.expression"]
@@ -33,6 +34,8 @@ class Forks:
             try:
                 sys.stdout = sys.stderr = os.fdopen(their_output, "w", buffering=1)
                 os.environ.update(environment)
+                if AS_IF_LARGE in environment:
+                    routes.CHECKED_WHOLE_BYTES = routes._SMALLEST_STRETCH_BYTES = 0
                 sys.argv[1:] = arguments
                 if trap:
                     Watcher(trap, their_notes).install()

@@ -18,6 +18,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
+AS_IF_LARGE = "CHAOS_AS_IF_LARGE"  # a variable that has tiny files written as large ones are
 DURABLE_COPY = ".durable"
 _FULL = 2  # of PRAGMA synchronous
 _CHANGING_REQUEST = re.compile(

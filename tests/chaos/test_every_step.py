@@ -11,6 +11,7 @@ from tests.chaos.world import TARGETS, World
 # A scenario, its route, and where it is killed. Between them they pass through every kind of step.
 SWEEPS = [
     ("create", "direct", r" in (_insert|grant|commit|_record) "),
+    ("create", "sorted", r" in (assign|grant|_record) "),
     ("overwrite", "direct", r" in (swap|steps|announce|drop_table) "),
     ("overwrite_their_rows", "hashed", r" in (save|assign|begin|_confirm) "),
     ("repair", "direct", r" in (enter|begin) "),

@@ -9,13 +9,14 @@ import pyarrow.parquet as pq
 from examples.kdb_writer import Enumeration, Vector, Writer
 from tests.chaos.judge import SYMBOLS, TABLE, Row, judge
 from tests.chaos.processes import Command, wait_until
-from tests.chaos.steps import DURABLE_COPY
+from tests.chaos.steps import AS_IF_LARGE, DURABLE_COPY
 from tests.destinations import ServerDestination, StageDestination
 
 TARGETS = ("stage", "server")
-# The kind of source and the partitions. Only the first is written straight from the source, with no spill.
+# The kind of source and the partitions. The first two are written straight from the source, with no spill.
 ROUTES = {
     "direct": ("kdb", "date"),
+    "sorted": ("sorted parquet", "date"),
     "hashed": ("kdb", "HASH:sym:2"),
     "file": ("parquet", "date"),
     "staged": ("stage", "HASH:sym:2"),
@@ -37,7 +38,10 @@ class World:
                 server.run(f'dropDatabase("dfs://{database}")')
 
     def start(self, *arguments, trap=None):
-        return Command(self._forks, arguments, {"XDG_STATE_HOME": str(self.folder / "state")}, trap)
+        environment = {"XDG_STATE_HOME": str(self.folder / "state")}
+        if self.source_kind == "sorted parquet":
+            environment[AS_IF_LARGE] = "1"
+        return Command(self._forks, arguments, environment, trap)
 
     def arguments(self, verb, source, *options):
         layout = (*self.engine, "--partition-by", self.partitions)
@@ -53,8 +57,11 @@ class World:
         if self.source_kind == "kdb":
             return write_kdb(path, rows)
         file = self.folder / f"{name}.parquet"
-        pq.write_table(pa.table(list(map(list, zip(*rows, strict=True))), Row._fields), file)
-        if self.source_kind == "parquet":
+        is_sorted = self.source_kind == "sorted parquet"
+        rows = sorted(rows, key=lambda row: row.date) if is_sorted else rows
+        table = pa.table(list(map(list, zip(*rows, strict=True))), Row._fields)
+        pq.write_table(table, file, row_group_size=7 if is_sorted else None)
+        if self.source_kind != "stage":
             return file
         self.start("load", file, path, "--as", TABLE, "--engine", "OLAP", "--partition-by", "date").expect(0)
         return path

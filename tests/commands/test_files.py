@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 
 import pytest
 
@@ -123,3 +124,16 @@ def test_an_unclear_dot_is_not_taken_for_a_decimal_point_in_an_append(tmp_path, 
         tmp_path / "b.csv", on_stage.address, as_name="a", mode="append", options={"decimal": ","}
     )
     assert on_stage.values("a", "qty") == [0.5, 980, 1250]
+
+
+@pytest.mark.parametrize("late", ["S1", "", "unique"])
+def test_text_that_repeats_only_in_places_arrives_as_written(tmp_path, on_stage, late):
+    """Such text is kept as a dictionary where it repeats, and as it is elsewhere."""
+    early = [f"S{n % 7}" for n in range(3000)]
+    files = [early, [f"u{n}" for n in range(3000)] if late == "unique" else [late] * 5, early]
+    (tmp_path / "t").mkdir()
+    for number, names in enumerate(files):
+        lines = (f"{name},{'x' * 100}\n" for name in names)
+        (tmp_path / "t" / f"{number}.csv").write_text("name,padding\n" + "".join(lines))
+    ddbmigrate.load(tmp_path / "t", on_stage.address)
+    assert on_stage.bag("t", "name") == Counter(name or None for names in files for name in names)

@@ -163,7 +163,7 @@ def test_small_csv_files_parsed_together(tmp_path_factory, files, empty_rows):
     with mock.patch.object(scanning, "_CHUNK_BYTES", 60):
         together = whole()
         with (
-            mock.patch.object(delimited, "parsed_together", iter),
+            mock.patch.object(delimited, "parsed_together", scanning._one_by_one),
             mock.patch.object(data_file, "_TINY_BYTES", -1),
         ):
             assert together == whole()

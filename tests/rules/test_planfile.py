@@ -11,7 +11,12 @@ from hypothesis import strategies as st
 from ddbmigrate.connectors.access import ServerAddress
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.planfile import is_plan_file, json_schema, line_of, read_plan, settings_for, write_plan
+from ddbmigrate.planfile.addresses import is_plan_file
+from ddbmigrate.planfile.document import line_of
+from ddbmigrate.planfile.merging import settings_for
+from ddbmigrate.planfile.reading import read_plan
+from ddbmigrate.planfile.schema import json_schema
+from ddbmigrate.planfile.writing import write_plan
 from ddbmigrate.settings import ColumnSettings, Fill, LevelSettings, PlanSettings, TableSettings
 
 DOCS = Path(__file__).parents[2] / "docs"

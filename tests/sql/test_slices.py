@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import ddbmigrate
 from ddbmigrate.connectors.sql import ranges
 from ddbmigrate.mappings.errors import StateError
 from tests.sql.databases import ROUTES, SERVERS, batches_of, opened
@@ -136,3 +137,10 @@ def test_a_bound_that_is_not_a_plain_value_never_reaches_the_server(new_database
         edited = replace(table.slices[0], locator={"key": ["a"], "after": ["0 OR 1"], "through": None})
         with pytest.raises(StateError):
             batches_of(source, table, [edited])
+
+
+def test_rows_are_counted_where_the_first_column_is_left_out(new_database, on_stage):
+    database = new_database("mysql")
+    database.run("CREATE TABLE t (note INT, price DOUBLE); INSERT INTO t VALUES (1, 1.5), (2, 2.5)")
+    ddbmigrate.load(database.address, on_stage.address, drop="note")
+    assert on_stage.values("t", "price") == [1.5, 2.5]

@@ -307,6 +307,8 @@ def test_a_key_that_the_server_hides_is_remembered(on_server, put):
     for _ in range(2):
         run(f"TRUNCATE t; COPY INTO t {CSV} FILES ('a.csv'); COPY INTO t {CSV}")
         assert on_server.bag("t", "code", "n") == {("x", 2): 1, ("y", 1): 1}
+    run(f"COPY OVERWRITE t {CSV} FILES ('a.csv'); COPY INTO t {CSV}")
+    assert on_server.bag("t", "code", "n") == {("x", 2): 1, ("y", 1): 1}
 
 
 @pytest.mark.parametrize("source", ["", "/in", "/in/*.csv", "/in/a.csv"])
@@ -343,3 +345,18 @@ def test_force_repeats_the_rows_of_a_table_that_no_journal_knows(run, destinatio
         run(f"COPY INTO t {CSV}")
     run(f"COPY INTO t {CSV} FORCE = TRUE; COPY INTO t {CSV}")
     assert destination.values("t", "id") == [1, 1]
+
+
+@pytest.mark.parametrize("command", [ddbmigrate.load, ddbmigrate.sync])
+def test_a_file_that_was_copied_is_not_loaded_again_unasked(staged, on_stage, put, command):
+    put("in/a.csv", "id,code\n1,x\n")
+    ddbmigrate.load("volume:user://~/in", on_stage.address, as_name="t")
+    put("in/b.csv", "id,code\n2,y\n")
+    staged(f"COPY INTO t {HEADED}")
+    settings = {"settle": 0} if command is ddbmigrate.sync else {}
+    try:
+        refusal = command("volume:user://~/in", on_stage.address, as_name="t", **settings).tables[0].error
+    except UsageError as error:
+        refusal = str(error)
+    assert "COPY INTO has loaded b.csv" in refusal
+    assert on_stage.values("t", "id") == [1, 2]

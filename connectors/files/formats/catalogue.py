@@ -2,12 +2,13 @@
 
 import importlib
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 
 from ddbmigrate.connectors.files.data_file import DataFile, first_bytes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Format:
     """Its reader has `open_typed` or `scan`, and maybe `sections`, `column_names`, `parsed_together`."""
 
@@ -19,7 +20,7 @@ class Format:
     is_typed: bool = False
     has_children: bool = False
 
-    @property
+    @cached_property
     def reader(self) -> ModuleType:
         return importlib.import_module(f"{__package__}.{self.module}")
 

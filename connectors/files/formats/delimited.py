@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from ddbmigrate.connectors.files.columns import folder_values
 from ddbmigrate.connectors.files.data_file import (
     CHARSET_REMEDY,
     MAX_RECORD_BYTES,
@@ -18,16 +19,24 @@ from ddbmigrate.connectors.files.data_file import (
     DataFile,
     count_lines,
     damaged,
+    first_bytes,
     line_blocks,
     reading,
     record_too_long,
 )
 from ddbmigrate.connectors.files.formats import headers
-from ddbmigrate.connectors.files.formats.delimited_head import Layout, other_escape, quote_remedy, read_layout
+from ddbmigrate.connectors.files.formats.delimited_head import (
+    Layout,
+    known_layout,
+    other_escape,
+    quote_remedy,
+    read_layout,
+)
 from ddbmigrate.connectors.files.formats.dialect import LINE
 from ddbmigrate.connectors.files.pieces import (
     BadRow,
     Context,
+    Owners,
     Part,
     Pending,
     Piece,
@@ -43,7 +52,7 @@ _COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS = 128, 8
 _MANY_UNDECODABLE = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Block:
     """Whole records, which are parsed when this is called."""
 
@@ -57,11 +66,11 @@ class _Block:
 
     def __call__(self) -> Piece:
         if self.simple and self.text and (data := _parse_with_arrow(self.text, self.layout)) is not None:
-            return self.piece_of(data)
+            return Piece(Batch(headers.with_empty_rows_settled(data, self.file, self.context)))
         return Piece(_parse_by_record(self.text, self.line, self.layout, self.file, self.context))
 
-    def piece_of(self, data: pa.RecordBatch) -> Piece:
-        return Piece(Batch(headers.with_empty_rows_settled(data, self.file, self.context)))
+    def is_like(self, other: "_Block") -> bool:
+        return self.layout == other.layout and folder_values(self.file) == folder_values(other.file)
 
     @property
     def can_be_joined(self) -> bool:
@@ -70,8 +79,12 @@ class _Block:
 
 
 def column_names(part: Part, context: Context) -> list[str]:
-    with reading(part.file), closing(line_blocks(part.file, context.options.encoding, 1 << 16)) as blocks:
-        layout = read_layout(_head(blocks, part.file, context), part.file, context)
+    file, encoding = part.file, context.options.encoding
+    # Files of one series mostly start with the same line, which settles their layout.
+    layout = None if encoding else known_layout(first_bytes(file), context)
+    if layout is None:
+        with reading(file), closing(line_blocks(file, encoding, 1 << 16)) as blocks:
+            layout = read_layout(_head(blocks, file, context), file, context)
     return layout.names if layout else []
 
 
@@ -135,18 +148,18 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
     headers.note_totals(last_line.split(layout.dialect.separator.decode(), 2), file, context)
 
 
-def parsed_together(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[int, Pending]]:
-    """The same numbered pieces. Arrow takes as long to start on a small file as to parse several."""
+def parsed_together(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Owners, Pending]]:
+    """The same numbered pieces, joined. Arrow takes as long to start on a small file as to parse several."""
     held: list[tuple[int, _Block]] = []
     size = 0
     try:
         for number, piece in pieces:
             block = piece if isinstance(piece, _Block) and piece.can_be_joined else None
-            if held and (block is None or block.layout != held[0][1].layout or size > BLOCK_BYTES):
+            if held and (block is None or not block.is_like(held[0][1]) or size > BLOCK_BYTES):
                 yield from _joined(held)
                 held, size = [], 0
             if block is None:
-                yield number, piece
+                yield [(number, None)], piece
             else:
                 held.append((number, block))
                 size += len(block.text)
@@ -156,18 +169,14 @@ def parsed_together(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[int
     yield from _joined(held)
 
 
-def _joined(held: list[tuple[int, _Block]]) -> Iterator[tuple[int, Pending]]:
+def _joined(held: list[tuple[int, _Block]]) -> Iterator[tuple[Owners, Pending]]:
     blocks = [block for _, block in held]
     data = _parse_with_arrow(b"".join(b.text for b in blocks), blocks[0].layout) if len(held) > 1 else None
     # No block has more rows than lines, so where the totals agree, each has a row for each line.
-    if data is None or len(data) != sum(block.lines for block in blocks):
-        yield from held
-        return
-    start = 0
-    for number, block in held:
-        # A copy, since a slice would count as large as the whole.
-        yield number, block.piece_of(pa.concat_batches([data.slice(start, block.lines)]))
-        start += block.lines
+    if data is None or len(data) != sum(b.lines for b in blocks) or headers.empty_rows(data) is not None:
+        yield from (([(number, None)], block) for number, block in held)
+    else:
+        yield [(number, block.lines) for number, block in held], Piece(Batch(data))
 
 
 @functools.lru_cache(maxsize=64)

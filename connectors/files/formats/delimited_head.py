@@ -34,15 +34,19 @@ def quote_remedy(options: Options) -> str:
     return f"Close the quote. {unquoted}; {case}, {other_escape(options)}."
 
 
+def known_layout(head: bytes, context: Context) -> Layout | None:
+    """That of an earlier file with the same header as its first line."""
+    first_line = LINE.match(head)
+    return context.layouts.get(first_line[0]) if first_line else None
+
+
 def read_layout(head: bytes, file: DataFile, context: Context) -> Layout | None:
     """`head` is whole lines. None for a file with nothing in it."""
-    first_line = LINE.match(head)
-    key = first_line[0] if first_line else b""
-    if key in context.layouts:
-        return context.layouts[key]
+    if layout := known_layout(head, context):
+        return layout
     layout = _find_layout(head, file, context)
-    if layout and layout.start == len(key) and len(layout.names) > 1:
-        context.layouts[key] = layout
+    if layout and len(layout.names) > 1 and LINE.fullmatch(head, 0, layout.start):
+        context.layouts[head[: layout.start]] = layout
     return layout
 
 

@@ -119,7 +119,7 @@ def note_totals(last_row: Sequence[str], file: DataFile, context: Context) -> No
         context.note(text, file)
 
 
-def _empty_rows(data: pa.RecordBatch) -> pa.Array | None:
+def empty_rows(data: pa.RecordBatch) -> pa.Array | None:
     """Which rows have no value at all, if any."""
     if not data.num_columns or not all(data.column(n).null_count for n in range(data.num_columns)):
         return None
@@ -130,7 +130,7 @@ def _empty_rows(data: pa.RecordBatch) -> pa.Array | None:
 
 
 def with_empty_rows_settled(data: pa.RecordBatch, file: DataFile, context: Context) -> pa.RecordBatch:
-    if (empty := _empty_rows(data)) is None:
+    if (empty := empty_rows(data)) is None:
         return data
     if context.options.empty_rows == "skip":
         return data.filter(pc.invert(empty))

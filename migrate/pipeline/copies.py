@@ -1,0 +1,62 @@
+"""Slices kept for another pass: on disk if they cannot be read twice, and in memory if they are small."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+
+import msgspec
+
+from ddbmigrate.connectors.source import Batch
+from ddbmigrate.pipeline.batch_files import batch_file, read_batches
+from ddbmigrate.pipeline.run import Allowance, Run
+
+_TINY_BYTES = 1 << 20
+
+
+@dataclass
+class Copies:
+    """Of one source table."""
+
+    folder: Path
+    durable: bool
+    allowance: Allowance | None = None  # without one, nothing is held
+    held: dict[str, list[Batch]] = field(default_factory=dict, repr=False)  # in memory, by slice
+
+    def path_of(self, identity: object) -> Path:
+        return self.folder / f"{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]}.arrows"
+
+    def has_room(self, size: int) -> bool:
+        return self.allowance is not None and size <= self.allowance.left
+
+    def _take_room(self, size: int) -> bool:
+        return self.allowance is not None and self.allowance.take(size)
+
+    def holding(self, name: str, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """The same batches, which are then held if all of them found room."""
+        kept: list[Batch] | None = []
+        for batch in batches:
+            kept = [*kept, batch] if kept is not None and self._take_room(batch.data.nbytes) else None
+            yield batch
+        if kept:
+            self.held[name] = kept
+
+    def read_once(
+        self, name: str, path: Path, fetch: Callable[[], Iterator[Batch]], run: Run, *, may_hold: bool
+    ) -> Iterable[Batch]:
+        """`may_hold` where no later run depends on the copy: a live slice is spilled before it is written."""
+        if not path.exists():
+            batches = fetch()
+            first = list(islice(batches, 1))
+            if may_hold and first and (size := first[0].data.get_total_buffer_size()) <= _TINY_BYTES:
+                first += islice(batches, 1)
+                if len(first) == 1 and self._take_room(size):
+                    self.held[name] = first
+                    return first
+            with run.making(path) as made, batch_file(made, self.durable) as file:
+                # Popped, so that their memory is freed once they are written.
+                for batch in chain((first.pop(0) for _ in range(len(first))), batches):
+                    file.write(batch)
+                    run.pause(0)
+        return read_batches(path)

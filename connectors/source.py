@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
 import pyarrow as pa
 
-from ddbmigrate.mappings.buffers import Mask
+from ddbmigrate.mappings.buffers import Mask, Positions, take
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.type_rule import TypeRule
@@ -90,6 +91,29 @@ class Batch:
 
     data: pa.RecordBatch
     flaws: Mapping[str, Sequence[Flaw]] = field(default_factory=dict)
+
+    def between(self, start: int, stop: int) -> "Batch":
+        """Those of these rows that it has."""
+        start, stop = max(start, 0), min(max(stop, 0), len(self.data))
+        if (start, stop) == (0, len(self.data)):
+            return self
+        return Batch(self.data[start:stop], self._flaws_at(np.arange(start, stop)) if self.flaws else {})
+
+    def at(self, positions: Positions) -> "Batch":
+        """The rows at ascending positions."""
+        if len(positions) == len(self.data):
+            return self
+        columns = [take(column, positions) for column in self.data.columns]
+        return Batch(pa.RecordBatch.from_arrays(columns, schema=self.data.schema), self._flaws_at(positions))
+
+    def _flaws_at(self, positions: Positions) -> dict[str, list[Flaw]]:
+        flaws: dict[str, list[Flaw]] = {}
+        for column, found in self.flaws.items():
+            for flaw in found:
+                if kept := flaw.narrowed(np.flatnonzero(np.isin(flaw.rows, positions))):
+                    moved = replace(kept, rows=np.searchsorted(positions, kept.rows))
+                    flaws.setdefault(column, []).append(moved)
+        return flaws
 
 
 @runtime_checkable

@@ -102,6 +102,7 @@ class TargetSource:
             rows * row_bytes(design),
             _span(design, scope),
             [scope.level, scope.key],
+            seams=(0,),
         )
 
     def read(

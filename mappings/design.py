@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
@@ -88,8 +89,12 @@ class TableDesign:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @cached_property
+    def types(self) -> dict[str, DdbType]:
+        return {column.name: column.type for column in self.columns}
+
     def type_of(self, name: str) -> DdbType:
-        return next(column.type for column in self.columns if column.name == name)
+        return self.types[name]
 
     @property
     def levels(self) -> tuple[Level, ...]:

@@ -1,10 +1,10 @@
 """Values in one batch that would not arrive intact. Added up over a table, flaws become findings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from ddbmigrate.mappings.buffers import Positions
+from ddbmigrate.mappings.buffers import Positions, from_numpy
 from ddbmigrate.mappings.kinds import Kind
 
 
@@ -18,3 +18,14 @@ class Flaw:
     originals: pa.Array | None = None  # text per row, where the input array could not hold the value
     lines: Positions | None = None  # per row, the line of its file
     is_exact: bool = True  # false where `originals` only point to the value, so that text cannot stand for it
+
+    def narrowed(self, chosen: Positions) -> "Flaw | None":
+        """For some of its own entries, or None for none."""
+        if not len(chosen):
+            return None
+        return replace(
+            self,
+            rows=self.rows[chosen],
+            originals=None if self.originals is None else self.originals.take(from_numpy(chosen)),
+            lines=None if self.lines is None else self.lines[chosen],
+        )

@@ -2,7 +2,7 @@
 
 import secrets
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pyarrow as pa
 
@@ -85,5 +85,6 @@ def expect_described(target: ServerTarget, design: TableDesign) -> None:
     found = target.describe(design.database, design.name)
     if found and found.scheme.engine == "PKEY" and not found.primary_key and len(design.primary_key) > 1:
         design = replace(design, primary_key=())  # a load takes such a key from its journal
-    for field, expected in vars(design).items():
-        expect(getattr(found, field, None), expected, f"{field} of table {design.name}, by schema()")
+    for field in (field.name for field in fields(design)):
+        what = f"{field} of table {design.name}, by schema()"
+        expect(getattr(found, field, None), getattr(design, field), what)

@@ -11,7 +11,7 @@ from ddbmigrate.connectors.files.formats.catalogue import Format
 from ddbmigrate.connectors.files.inference.decide import Decision, decide_all
 from ddbmigrate.connectors.files.inference.profile import Profile
 from ddbmigrate.connectors.files.notation import notation_of
-from ddbmigrate.connectors.files.pieces import PARENT_ROW_ID, ROW_ID, Context, KeyPath, Part, slice_batch
+from ddbmigrate.connectors.files.pieces import PARENT_ROW_ID, ROW_ID, Context, KeyPath, Part
 from ddbmigrate.connectors.files.scanning import Chunk, Run, scan
 from ddbmigrate.connectors.files.scratch import Spill
 from ddbmigrate.connectors.source import Batch
@@ -121,7 +121,7 @@ class _Table:
             if start < run.rows:
                 finish = self._finished if run.rows == run.chunk.rows else self._shared_chunk
                 data = finish(run.chunk, tuple(names)).slice(run.start, run.rows)
-                yield slice_batch(Batch(data, run.flaws), start, run.rows)
+                yield Batch(data, run.flaws).between(start, run.rows)
             start -= run.rows
 
     def _read_joined(self, parts: Sequence[int], names: Sequence[str]) -> pa.RecordBatch | None:

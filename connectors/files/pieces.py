@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -110,28 +110,10 @@ def malformed(bad_rows: Iterable[tuple[int, BadRow]]) -> dict[str, list[Flaw]]:
     return {WHOLE_ROW: flaws} if flaws else {}
 
 
-def _flaw_within(flaw: Flaw, start: int, stop: int) -> Flaw:
-    kept = slice(*np.searchsorted(flaw.rows, [start, stop]).tolist())
-    originals, lines = (None if values is None else values[kept] for values in (flaw.originals, flaw.lines))
-    return replace(flaw, rows=flaw.rows[kept] - start, originals=originals, lines=lines)
-
-
-def slice_batch(batch: Batch, start: int, stop: int) -> Batch:
-    start = max(start, 0)
-    if start == 0 and stop >= len(batch.data):
-        return batch
-    flaws = {
-        name: kept
-        for name, flaws in batch.flaws.items()
-        if (kept := [part for flaw in flaws if len((part := _flaw_within(flaw, start, stop)).rows)])
-    }
-    return Batch(batch.data[start : max(start, stop)], flaws)
-
-
 def rows_of(batches: Iterable[Batch], start: int, stop: int) -> Iterator[Batch]:
     """Rows `start` to `stop` of a stream, which is read no further. A batch outside them comes empty."""
     for batch in batches:
-        yield slice_batch(batch, start, stop)
+        yield batch.between(start, stop)
         start, stop = start - len(batch.data), stop - len(batch.data)
         if stop <= 0:
             return
@@ -165,7 +147,7 @@ def evened(batches: Iterable[Batch], size: int, total: int) -> Iterator[Batch]:
             held, held_size = [], 0
         if goes_alone:
             step = max(rows * size // max(own_size, 1), 1)
-            yield from (slice_batch(batch, start, start + step) for start in range(0, rows, step))
+            yield from (batch.between(start, start + step) for start in range(0, rows, step))
         else:
             held.append(batch.data)
             held_size += own_size

@@ -264,7 +264,7 @@ def _outcome(
         exists=load.existing is not None,
         **{total: sum(getattr(check, total) for check in found) for total in totals},
         rejected=load.rejected,
-        missing_columns=[name for name in design.names if load.existing and name not in load.existing.names],
+        missing_columns=[name for name in design.names if load.existing and name not in load.existing.types],
         differences=[check for check in found if check.differs or check.changing],
         repaired=repaired,
         partitions=partitions_of(

@@ -15,7 +15,6 @@ from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.types import BOOL, DOUBLE, LONG, STRING, DdbType
-from ddbmigrate.pipeline.inputs import take_batch
 from ddbmigrate.pipeline.table_plan import TablePlan
 
 POINT_TYPES = (DOUBLE, LONG, BOOL, STRING)
@@ -53,7 +52,7 @@ class PointTypes:
             )
             batch = Batch(batch.data, {**batch.flaws, WHOLE_ROW: [*batch.flaws.get(WHOLE_ROW, ()), flaw]})
         types = np.where(types == "", str(STRING), types)
-        return {str(name): take_batch(batch, np.flatnonzero(types == name)) for name in np.unique(types)}
+        return {str(name): batch.at(np.flatnonzero(types == name)) for name in np.unique(types)}
 
     def _learn(self, names: list[str], codes: Positions, field: str, cells: list[Any]) -> None:
         values: dict[str, list[Any]] = {}

@@ -12,7 +12,6 @@ from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.refusals import delta_may_overflow
 from ddbmigrate.mappings.types import DdbType
-from ddbmigrate.pipeline.inputs import narrow_flaw
 from ddbmigrate.pipeline.table_plan import ColumnPlan, TablePlan
 
 _CODE = r"^\s*(\+|-?0\d)"
@@ -92,5 +91,5 @@ def _spellings_lost(texts: pa.Array, is_all_numbers: bool) -> list[Flaw]:
 
 def outside(flaws: Sequence[Flaw], rows: Positions) -> list[Flaw]:
     """The flaws without these rows, whose NULLs only stand in for something already counted."""
-    narrowed = (narrow_flaw(flaw, np.flatnonzero(~np.isin(flaw.rows, rows))) for flaw in flaws)
+    narrowed = (flaw.narrowed(np.flatnonzero(~np.isin(flaw.rows, rows))) for flaw in flaws)
     return [flaw for flaw in narrowed if flaw]

@@ -17,7 +17,7 @@ from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.column_conversion import convert_column, outside, typed_column
 from ddbmigrate.pipeline.findings import MAX_EXAMPLES, Example, Finding, add_up, ways_out
 from ddbmigrate.pipeline.groups import Group, read_group
-from ddbmigrate.pipeline.inputs import Portion, Rows, narrow_flaw, read_rows, take_batch
+from ddbmigrate.pipeline.inputs import Portion, Rows, read_rows
 from ddbmigrate.pipeline.run import Run
 from ddbmigrate.pipeline.table_plan import ColumnPlan, TablePlan
 
@@ -245,7 +245,7 @@ def _better_type(trouble: _Trouble) -> str | None:
     if column is None or values is None or flaw.kind in (Kind.NO_PARTITION, Kind.EMPTY_TEXT, Kind.MIXED):
         return None
     values = values[: int(flaw.rows[0]) + 1000]
-    from_source = narrow_flaw(flaw, np.flatnonzero(flaw.rows < len(values))) if flaw.originals else None
+    from_source = flaw.narrowed(np.flatnonzero(flaw.rows < len(values))) if flaw.originals else None
     texts = (STRING, BLOB)
     for candidate in texts if column.is_text_in_source else _TYPES_TO_SUGGEST.get(column.type.family, texts):
         if candidate != column.type and can_convert(values.type, candidate):
@@ -270,5 +270,5 @@ def _set_aside(rows: Rows, troubles: list[_Trouble]) -> Rejects:
         [rows.start + position for position in positions],
         [places[position] for position in positions],
         ["; ".join(reasons[position]) for position in positions],
-        batch_files.encode(take_batch(rows.original, np.array(positions, np.int64))),
+        batch_files.encode(rows.original.at(np.array(positions, np.int64))),
     )

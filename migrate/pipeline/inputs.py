@@ -6,12 +6,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW, Batch, Slice, Source, SourceTable
-from ddbmigrate.mappings.buffers import Positions, from_numpy, take
+from ddbmigrate.mappings.buffers import Positions
 from ddbmigrate.mappings.errors import SourceError
-from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.pipeline.copies import Copies
 from ddbmigrate.pipeline.run import Run
 from ddbmigrate.rules import RowFilter, Rules
@@ -90,7 +88,7 @@ class Input:
             )
             batch = Batch(batch.data.select(columns), batch.flaws)
             for first in range(start, rows, max(step, 1)):
-                yield slice_batch(batch, first, min(first + step, rows))
+                yield batch.between(first, first + step)
             start = max(start - rows, 0)
 
     def _kept_batches(
@@ -177,7 +175,7 @@ def read_rows(
     position = portion.start
     for batch in source.source_batches(part, columns, run, position, batch_bytes):
         if portion.stop is not None:
-            batch = slice_batch(batch, 0, min(batch.data.num_rows, portion.stop - position))
+            batch = batch.between(0, portion.stop - position)
         if batch.data.num_rows:
             yield shape_rows(portion, batch, position, wanted)
         position += batch.data.num_rows
@@ -214,7 +212,7 @@ def shape_rows(portion: Portion, original: Batch, start: int, wanted: Sequence[s
         for flaw in batch.flaws.get(name, ()):
             keep[flaw.rows] = True
     kept = np.flatnonzero(keep)
-    return Rows(portion, take_batch(batch, kept), original, start, kept)
+    return Rows(portion, batch.at(kept), original, start, kept)
 
 
 def total_rows(portions: Iterable[Portion]) -> int | None:
@@ -226,38 +224,3 @@ def total_rows(portions: Iterable[Portion]) -> int | None:
             return None
         total += (table.estimated_rows or 0) / len(table.slices) if portion.rows is None else portion.rows
     return round(total)
-
-
-def slice_batch(batch: Batch, start: int, stop: int) -> Batch:
-    if (start, stop) == (0, batch.data.num_rows):
-        return batch
-    return Batch(batch.data[start:stop], _flaws_at(batch, np.arange(start, stop)) if batch.flaws else {})
-
-
-def take_batch(batch: Batch, positions: Positions) -> Batch:
-    """The rows at ascending positions."""
-    if len(positions) == batch.data.num_rows:
-        return batch
-    columns = [take(column, positions) for column in batch.data.columns]
-    return Batch(pa.RecordBatch.from_arrays(columns, schema=batch.data.schema), _flaws_at(batch, positions))
-
-
-def _flaws_at(batch: Batch, positions: Positions) -> dict[str, list[Flaw]]:
-    flaws: dict[str, list[Flaw]] = {}
-    for column, found in batch.flaws.items():
-        for flaw in found:
-            if kept := narrow_flaw(flaw, np.flatnonzero(np.isin(flaw.rows, positions))):
-                flaws.setdefault(column, []).append(replace(kept, rows=np.searchsorted(positions, kept.rows)))
-    return flaws
-
-
-def narrow_flaw(flaw: Flaw, chosen: Positions) -> Flaw | None:
-    """The flaw for some of its own entries, or None for none."""
-    if not len(chosen):
-        return None
-    return replace(
-        flaw,
-        rows=flaw.rows[chosen],
-        originals=None if flaw.originals is None else flaw.originals.take(from_numpy(chosen)),
-        lines=None if flaw.lines is None else flaw.lines[chosen],
-    )

@@ -1,6 +1,7 @@
 """Each column's name and type in the target, and why."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -77,7 +78,7 @@ def draft_columns(work: TableWork) -> list[Draft]:
     settings = {name: (work.settings.columns or {}).get(name, ColumnSettings()) for name in chosen}
     earlier = (work.earlier and work.earlier.settings and work.earlier.settings.columns) or {}
     names = _target_names(work, settings, earlier)
-    fixed = {column.name: column.type for column in work.fixed.columns} if work.fixed else {}
+    fixed = work.fixed.types if work.fixed else {}
     originals = {id(column) for source in work.inputs for column in source.table.columns}
     drafts = []
     for source in chosen:
@@ -126,12 +127,13 @@ def _target_names(
     work: TableWork, settings: dict[str, ColumnSettings], earlier: dict[str, ColumnSettings]
 ) -> dict[str, str]:
     asked = {source: column.name or source for source, column in settings.items()}
-    existing = work.fixed.names if work.fixed else []
+    existing = work.fixed.types if work.fixed else {}
+    uses = Counter(name.lower() for name in asked.values())
     for source, column in settings.items():
         if column.name and not is_legal(column.name) and column.name not in existing:
             problem = f"{column.name!r} is not a name that DolphinDB takes"
             raise UsageError(problem, f"column {source}", f"Use {legal_name(column.name)!r}, for example.")
-        if column.name and sum(name.lower() == column.name.lower() for name in asked.values()) > 1:
+        if column.name and uses[column.name.lower()] > 1:
             raise UsageError(f"two columns would be named {column.name!r}", f"column {source}", "Rename one.")
     # Names chosen in an earlier run come first, so that a new column cannot take one of them.
     kept = {
@@ -139,7 +141,7 @@ def _target_names(
         for source in asked
         if source in earlier
         and not (settings[source].name or earlier[source].drop)
-        and re.fullmatch(rf"{legal_name(source)}(_\d+)?", name := earlier[source].name or source)
+        and legal_name(source) in (name := earlier[source].name or source, re.sub(r"_\d+$", "", name))
     }
     ordered = {**kept, **{source: name for source, name in asked.items() if source not in kept}}
     legal = dict(zip(ordered, legal_names(ordered.values()), strict=True))
@@ -221,7 +223,7 @@ def may_overflow_symbols(draft: Draft) -> bool:
 def match_columns(work: TableWork, fixed: TableDesign, columns: list[ColumnPlan]) -> list[ColumnPlan]:
     """The existing table's columns in its own order, then any new ones."""
     by_name = {column.name: column for column in columns}
-    new = [column for column in columns if column.name not in fixed.names]
+    new = [column for column in columns if column.name not in fixed.types]
     if new and not work.may_add_columns:
         listed = ", ".join(column.name for column in new)
         raise UsageError(

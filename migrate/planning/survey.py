@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ from ddbmigrate.mappings.stored import to_stored
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.column_conversion import convert_column
 from ddbmigrate.pipeline.groups import read_group, tasks_for
-from ddbmigrate.pipeline.inputs import Place, Portion, read_rows, take_batch, total_rows
+from ddbmigrate.pipeline.inputs import Place, Portion, read_rows, total_rows
 from ddbmigrate.pipeline.run import Run, Task
 from ddbmigrate.planning.days import DaySpan, DaySpans, days_of
 
@@ -34,6 +34,7 @@ class Question:
     spread: bool = False  # the range, and rows per day of a time
     counts: bool = False  # rows per value
     is_character: bool = False
+    has_too_many: bool = False  # other rows have shown that its values are too many to count
 
 
 @dataclass
@@ -90,16 +91,25 @@ def survey(jobs: Sequence[tuple[Sequence[Portion], Mapping[str, Question]]], run
     surveys = [Survey(profiles={name: Profile() for name in questions}) for _, questions in jobs]
     if tasks:
         run.start("Scanning", total_rows(portion for _, portions in tasks for portion in portions))
+    asked = [dict(questions) for _, questions in jobs]
     scanned = run.bulk(
-        Task(partial(run.retrying, _survey_portions, portions, jobs[job][1], run), portions)
+        Task(partial(run.retrying, _survey_portions, portions, asked[job], run), portions)
         for job, portions in tasks
     )
     for (job, _), found in zip(tasks, scanned, strict=True):
         surveys[job].add(found)
+        _stop_counting(asked[job], surveys[job])
     return surveys
 
 
-def _survey_portions(portions: Sequence[Portion], questions: Mapping[str, Question], run: Run) -> Survey:
+def _stop_counting(questions: dict[str, Question], found: Survey) -> None:
+    """Once a column has too many values, the tasks that share these questions need count no more."""
+    for name, profile in found.profiles.items():
+        if profile.counts is None and questions[name].counts:
+            questions[name] = replace(questions[name], counts=False, has_too_many=True)
+
+
+def _survey_portions(portions: Sequence[Portion], questions: dict[str, Question], run: Run) -> Survey:
     if group := read_group(portions, list(questions), run):
         run.advance(sum(group.read))
         starts = {portion.place: 0 for portion in group.portions}
@@ -109,6 +119,7 @@ def _survey_portions(portions: Sequence[Portion], questions: Mapping[str, Questi
         for rows in read_rows(portion, list(questions), run):
             read = len(rows.original.data)
             total.add(_survey_batch(rows.batch, questions, {portion.place: rows.start}, read))
+            _stop_counting(questions, total)
             run.advance(read)
     return total
 
@@ -119,7 +130,7 @@ def _survey_batch(
     """`starts` are where it begins in each of its slices. If it has one, it is of `read` rows of that."""
     count = len(batch.data)
     if malformed := [flaw.rows for flaw in batch.flaws.get(WHOLE_ROW, ())]:
-        batch = take_batch(batch, np.delete(np.arange(count), np.concatenate(malformed)))
+        batch = batch.at(np.delete(np.arange(count), np.concatenate(malformed)))
     found = Survey(len(batch.data), count - len(batch.data))
     columns = dict(zip(batch.data.schema.names, batch.data.columns, strict=True))
     for name, question in questions.items():
@@ -142,6 +153,7 @@ def profile_of(values: pa.Array, flaws: Sequence[Flaw], question: Question) -> P
 def _measure(values: pa.Array, flaws: Sequence[Flaw], question: Question) -> tuple[Profile, list[DaySpan]]:
     """The spans are of a time's spread, and hold where no value is NULL."""
     profile = Profile(len(values), values.null_count, size=values.nbytes)
+    profile.counts = None if question.has_too_many else profile.counts
     weights = None
     if not flaws and _is_worth_coding(values, question):
         values, weights = _distinct(values)
@@ -189,7 +201,8 @@ def _is_worth_coding(values: pa.Array, question: Question) -> bool:
 
 
 def _is_repetitive(values: pa.Array) -> bool:
-    return len(values) <= _HEAD_ROWS or len(pc.unique(values[:_HEAD_ROWS])) <= 0.95 * _HEAD_ROWS
+    head = values[:_HEAD_ROWS]
+    return len(values) <= _HEAD_ROWS or len(pc.unique(head)) <= 0.95 * (len(head) - head.null_count) + 1
 
 
 def _distinct(values: pa.Array) -> tuple[pa.Array, Numbers]:

@@ -14,7 +14,6 @@ from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.conversion import Rejects, Tally
-from ddbmigrate.pipeline.inputs import take_batch
 from ddbmigrate.pipeline.spill import by_scope
 from ddbmigrate.pipeline.table_plan import scope_at
 from ddbmigrate.syncing.changed_rows import ChangedRows, among, typed_keys
@@ -100,7 +99,7 @@ def _sort_rejects(
             if len(chosen):
                 rows = [rejects.rows[n] for n in chosen]
                 places, reasons = ([each[n] for n in chosen] for each in (rejects.places, rejects.reasons))
-                side.append(Rejects(rows, places, reasons, batch_files.encode(take_batch(batch, chosen))))
+                side.append(Rejects(rows, places, reasons, batch_files.encode(batch.at(chosen))))
     return sides
 
 

@@ -57,7 +57,7 @@ def reconcile(table: Follower, before_writing: Callable[[], None]) -> None:
 def _add_columns(table: Follower) -> None:
     """Before the comparison, which then finds the old rows that have a value in them."""
     load, design = table.load, table.design
-    if new := tuple(column for column in load.plan.design.columns if column.name not in design.names):
+    if new := tuple(column for column in load.plan.design.columns if column.name not in design.types):
         table.session.run.retrying(table.session.target.add_columns, design, new)
         load.existing = replace(design, columns=design.columns + new)
         table.result.notes += [f"column {column.name} is new, and was added" for column in new]

@@ -44,7 +44,7 @@ class PartitionCheck:
 def compared_columns(load: TableLoad) -> list[str]:
     """A row's number means nothing where the source has no stable order."""
     is_ordered = all(source.table.repeatable for source in load.work.inputs)
-    present = load.existing.names if load.existing else load.plan.design.names
+    present = (load.existing or load.plan.design).types
     return [
         column.name
         for column in load.plan.columns

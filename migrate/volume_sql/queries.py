@@ -10,7 +10,6 @@ from ddbmigrate.connectors.source import WHOLE_ROW, Batch
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.design import WHOLE_TABLE, Column, TableDesign
 from ddbmigrate.mappings.errors import SourceError
-from ddbmigrate.pipeline.inputs import slice_batch
 from ddbmigrate.rules.cells import with_originals
 from ddbmigrate.volume_sql import history, volume_statements
 from ddbmigrate.volume_sql.engine import Engine, Stream
@@ -48,7 +47,7 @@ def scan_stream(reader: ScanReader, paths: Sequence[str], most: int | None = Non
         for path in paths:
             start = 0
             for batch in reader.batches(path, 0, _BATCH_BYTES) if left else ():
-                rows = _intact(slice_batch(batch, 0, min(len(batch.data), left)), path, start)
+                rows = _intact(batch.between(0, left), path, start)
                 start, left = start + len(rows), left - len(rows)
                 yield rows
                 if not left:

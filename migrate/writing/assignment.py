@@ -7,7 +7,7 @@ import pyarrow as pa
 from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.conversion import Rejects, Tally, convert_rows
 from ddbmigrate.pipeline.findings import add_up, stop_if_undecided, undecided
-from ddbmigrate.pipeline.inputs import Portion, shape_rows, slice_batch
+from ddbmigrate.pipeline.inputs import Portion, shape_rows
 from ddbmigrate.pipeline.spill import Spilled, SpillFile, spill
 from ddbmigrate.session import Session
 from ddbmigrate.writing.continuity import source_record
@@ -110,7 +110,7 @@ def _converted_again(
         originals = batch_files.decode(rejects.originals)
         # Row by row, since a row's place in its slice decides its `source_row` and its fills.
         rows = (
-            shape_rows(portion, slice_batch(originals, index, index + 1), position, load.plan.source_columns)
+            shape_rows(portion, originals.between(index, index + 1), position, load.plan.source_columns)
             for index, position in enumerate(rejects.rows)
         )
         converted = [convert_rows(load.plan, row) for row in rows]

@@ -170,7 +170,7 @@ def _make_ready(
     level = scope_level(design)
     if design.levels and design.levels[level].kind == "VALUE":
         design = design.with_values(level, (key for key in keys if key is not None))
-    if missing := [column for column in design.columns if column.name not in real.names]:
+    if missing := [column for column in design.columns if column.name not in real.types]:
         target.add_columns(real, missing)
     for number, (planned, present) in enumerate(zip(design.levels, real.levels, strict=True)):
         if added := sorted(set(planned.values) - set(present.values)):

@@ -276,6 +276,6 @@ def _holds_first_rows(session: Session, load: TableLoad, design: TableDesign, po
     key, rows = next(by_scope(load.plan.design, first[:_COMPARED_ROWS]))
     if not (held := target_counts(session, design).get(key)):
         return False
-    columns = [c.name for c in load.plan.columns if c.content == "data" and c.name in design.names]
+    columns = [c.name for c in load.plan.columns if c.content == "data" and c.name in design.types]
     present = session.target.read(design, scope_at(design, key), columns)
     return held - count_rows(without(present, [rows], columns)) == rows.num_rows

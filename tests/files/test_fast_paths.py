@@ -101,12 +101,26 @@ def outcome(reader, path, least_bytes):
     ]
 
 
+@pytest.mark.parametrize("keys_in_pattern", [100, 0])
 @settings(max_examples=300)
 @given(json_lines(), st.sampled_from([60, 1 << 20]))
-def test_flat_json_lines(folder, content, block_bytes):
+def test_flat_json_lines(folder, keys_in_pattern, content, block_bytes):
     path = write(folder / "t.jsonl", content)
-    with mock.patch.object(json_files, "BLOCK_BYTES", block_bytes):
+    with (
+        mock.patch.multiple(json_files, BLOCK_BYTES=block_bytes, FEWEST_RECORDS=1),
+        mock.patch.object(documents, "FEWEST_RECORDS", 1),
+        mock.patch.object(flat_json, "_MAX_KEYS_IN_PATTERN", keys_in_pattern),
+    ):
         assert outcome(json_files, path, 1) == outcome(json_files, path, 1 << 30)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["in order", "one reversed"])
+def test_wide_json_lines_are_matched_by_key(tmp_path, order):
+    rows = [{f"k{key:03}": row * 1000 + key for key in range(150)} for row in range(30)]
+    lines = [json.dumps(dict(list(row.items())[:: order if n == 7 else 1])) for n, row in enumerate(rows)]
+    path = write(tmp_path / "t.jsonl", "\n".join([*lines, ""]).encode())
+    assert (flat_json.read_flat(path.read_bytes()) is None) == (order == -1)
+    assert read(path).values == {key: [row[key] for row in rows] for key in rows[0]}
 
 
 @settings(max_examples=300)

@@ -25,6 +25,7 @@ from ddbmigrate.mappings.errors import SourceError
 VALUE = "value"  # the column of a record that is a bare value
 BLOCK_BYTES = 1 << 20
 _MIN_FLAT_BYTES = 16 << 10  # a smaller block is quicker to read a record at a time
+FEWEST_RECORDS, MOST_JOINED_BLOCKS = 1000, 16
 _MAX_CELLS = 2_000_000
 _MAX_KEYS = 5_000
 _MAX_CHILD_TABLES = 200
@@ -42,7 +43,7 @@ def pieces_of(blocks: Iterable[list[Any] | Flat], file: DataFile, context: Conte
     """`blocks` are records, each lot from about BLOCK_BYTES of the file."""
     splitter, wanted, seen = _Splitter(file, context), context.options.rows_within(), 0
     try:
-        for block in blocks:
+        for block in _gathered(blocks, min(wanted.stop, FEWEST_RECORDS)):
             if isinstance(block, Flat):
                 yield splitter.flat_piece(block)
                 continue
@@ -59,6 +60,20 @@ def pieces_of(blocks: Iterable[list[Any] | Flat], file: DataFile, context: Conte
         raise SourceError(
             "a string holds half of a surrogate pair", file.name, "Mend that \\u escape."
         ) from None
+
+
+def _gathered(blocks: Iterable[list[Any] | Flat], fewest: int) -> Iterator[list[Any] | Flat]:
+    """Each column of each lot has a fixed cost, so wide records need more than one block to a lot."""
+    lots: list[list[Any]] = []
+    for block in blocks:
+        is_flat = isinstance(block, Flat)
+        lots.append([] if isinstance(block, Flat) else block)
+        if is_flat or sum(map(len, lots)) >= fewest or len(lots) == MOST_JOINED_BLOCKS:
+            yield [*itertools.chain(*lots)]
+            lots.clear()
+        if is_flat:
+            yield block
+    yield [*itertools.chain(*lots)]
 
 
 def _as_object(record: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.connectors.files.formats.cells import Column, Flat, spans
+from ddbmigrate.connectors.files.inference.fit import bytes_of
 from ddbmigrate.connectors.files.inference.profile import STRINGS
 from ddbmigrate.mappings.buffers import Numbers
 
@@ -18,9 +19,8 @@ _NUMBER = rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+(?:%b)?|%b)|0|-?[1-9][0-9]*" % (_EXPO
 _VALUE = rb"(?:%b|%b|true|false|null)" % (_STRING, _NUMBER)
 _MEMBER = re.compile(rb"( *[{,] *(%b): *)%b" % (_STRING, _VALUE))
 _END = re.compile(rb" *\} *\r?\n")
-_MAX_FIRST_LINE = 1 << 14
-_MAX_KEYS = 100  # with more, a block has too few rows to gain anything
-_MAX_KEY_BYTES = 4_000  # of all keys with their punctuation; RE2 is slow on a larger pattern
+_MAX_FIRST_LINE = 1 << 18
+_MAX_KEYS_IN_PATTERN, _MAX_KEY_BYTES_IN_PATTERN = 100, 4_000  # RE2 is slow on a larger one
 _MAX_NUMBER_BYTES = 600  # Python may refuse a longer whole number
 _QUOTE = ord('"')
 
@@ -34,33 +34,61 @@ def read_flat(block: bytes) -> Flat | None:
     leads, end = [member[1] for member in members], first[position:]
     if [lead.lstrip()[:1] for lead in leads] != [b"{", *[b","] * (len(leads) - 1)] or not _END.fullmatch(end):
         return None
-    is_narrow = len(leads) <= _MAX_KEYS and sum(map(len, leads)) <= _MAX_KEY_BYTES
-    if not is_narrow or not _all_lines_match(block, leads, end):
+    is_narrow = len(leads) <= _MAX_KEYS_IN_PATTERN and sum(map(len, leads)) <= _MAX_KEY_BYTES_IN_PATTERN
+    line = "".join(_literal(lead) + _VALUE.decode() for lead in leads) if is_narrow else _any_keys(members)
+    if not _all_lines_match(block, line + _literal(end)):
         return None
     try:
         if not block.isascii():
             block.decode()
         keys = [json.loads(member[2].decode(), strict=False) for member in members]
-        key_ends = _key_ends(block).reshape(-1, len(keys))
+        if len(key_ends := _key_ends(block)) % len(keys):
+            return None
+        key_ends = key_ends.reshape(-1, len(keys))
         lead_starts = key_ends - np.array([member.end(2) - member.start() for member in members], np.int32)
         stops = np.append(lead_starts.ravel()[1:], np.int32(len(block))).reshape(key_ends.shape)
         stops[:, -1] -= len(end)
+        if not (is_narrow or _have_leads(block, lead_starts, leads)):
+            return None
+        has_escapes = b"\\" in block
         columns = {
             key: column
             for n, key in enumerate(keys)
-            if (column := _column(block, lead_starts[:, n] + len(leads[n]), stops[:, n]))
+            if (column := _column(block, lead_starts[:, n] + len(leads[n]), stops[:, n], has_escapes))
         }
     except UnicodeError:
         return None
     return Flat(len(stops), columns) if len(columns) == len(keys) else None
 
 
-def _all_lines_match(block: bytes, leads: list[bytes], end: bytes) -> bool:
-    def literal(text: bytes) -> str:
-        return "".join(rf"\x{byte:02x}" for byte in text)
+def _literal(text: bytes) -> str:
+    return "".join(rf"\x{byte:02x}" for byte in text)
 
-    line = "".join(literal(lead) + _VALUE.decode() for lead in leads) + literal(end)
+
+def _any_keys(members: list[re.Match[bytes]]) -> str:
+    """The pattern of any members, spaced as the first and the last are."""
+
+    def like(member: re.Match[bytes]) -> str:
+        before, after = (
+            member[1][: member.start(2) - member.start()],
+            member[1][member.end(2) - member.start() :],
+        )
+        return _literal(before) + _STRING.decode() + _literal(after) + _VALUE.decode()
+
+    return f"{like(members[0])}(?:{like(members[-1])})*"
+
+
+def _all_lines_match(block: bytes, line: str) -> bool:
     return bool(pc.match_substring_regex(pa.scalar(block, pa.binary()), rf"\A(?:{line})*\z").as_py())
+
+
+def _have_leads(block: bytes, starts: Numbers, leads: list[bytes]) -> bool:
+    """Whether each row has these keys, with their punctuation, at its `starts`."""
+    edges = np.stack([starts, starts + np.array(list(map(len, leads)), np.int32)], axis=-1).ravel()
+    if edges[0] != 0 or (np.diff(edges) < 0).any() or edges[-1] > len(block):
+        return False
+    found = spans(block, edges[::2], edges[1::2], np.zeros(starts.size, np.bool_))
+    return bytes_of(found).tobytes() == b"".join(leads) * len(starts)
 
 
 def _key_ends(block: bytes) -> Numbers:
@@ -72,13 +100,13 @@ def _key_ends(block: bytes) -> Numbers:
     return after.compress(data.take(after) == ord(":")).astype(np.int32)
 
 
-def _column(block: bytes, starts: Numbers, stops: Numbers) -> Column | None:
+def _column(block: bytes, starts: Numbers, stops: Numbers, has_escapes: bool) -> Column | None:
     first = np.frombuffer(block, np.uint8).take(starts)
     quoted, nulls = first == _QUOTE, first == ord("n")
     if ((stops - starts > _MAX_NUMBER_BYTES) & ~quoted).any():
         return None
     text = spans(block, starts + quoted, stops - quoted, nulls)
-    if b"\\" in block and b"\\" in text.buffers()[2].to_pybytes():
+    if has_escapes and b"\\" in text.buffers()[2].to_pybytes():
         cells = pa.ListArray.from_arrays([0, len(text)], text.fill_null(""))
         listed = pc.binary_join(cells, '","')[0].as_py()
         text = pa.array(json.loads(f'["{listed}"]', strict=False), pa.string(), mask=nulls)

@@ -17,7 +17,13 @@ from ddbmigrate.connectors.files.data_file import (
     utf8_blocks,
 )
 from ddbmigrate.connectors.files.formats.cells import Flat, Number
-from ddbmigrate.connectors.files.formats.documents import BLOCK_BYTES, may_be_flat, pieces_of
+from ddbmigrate.connectors.files.formats.documents import (
+    BLOCK_BYTES,
+    FEWEST_RECORDS,
+    MOST_JOINED_BLOCKS,
+    may_be_flat,
+    pieces_of,
+)
 from ddbmigrate.connectors.files.formats.flat_json import read_flat
 from ddbmigrate.connectors.files.pieces import BadRow, Context, Part, Pieces
 from ddbmigrate.connectors.files.threads import in_threads
@@ -43,28 +49,32 @@ _decode = json.JSONDecoder(
 def scan(part: Part, context: Context) -> Pieces:
     file, options = part.file, context.options
     with reading(file):
-        if options.root is None and _has_a_record_per_line(file, options.encoding):
-            blocks = _line_records(file, context)
+        if options.root is None and _has_a_record_per_line(file, head := _head(file, options.encoding)):
+            blocks = _line_records(file, context, len(head) // (head.count(b"\n") + 1))
         else:
             blocks = _Stream(file, options.encoding).blocks(options.root)
         yield from pieces_of(blocks, file, context)
 
 
-def _has_a_record_per_line(file: DataFile, encoding: str | None) -> bool:
+def _head(file: DataFile, encoding: str | None) -> bytes:
     with closing(utf8_blocks(file, encoding, BLOCK_BYTES)) as blocks:
-        head = next(blocks, b"")
+        return next(blocks, b"")
+
+
+def _has_a_record_per_line(file: DataFile, head: bytes) -> bool:
     if file.extension in ("jsonl", "ndjson") and not re.match(rb"\s*(\[|\{\s*[\r\n])", head):
         return True
     return _FIRST_LINE_IS_A_RECORD.match(head) is not None
 
 
-def _line_records(file: DataFile, context: Context) -> Iterator[list[Any] | Flat]:
+def _line_records(file: DataFile, context: Context, line_bytes: int) -> Iterator[list[Any] | Flat]:
     first, encoding = 1, context.options.encoding
 
     def tried(block: bytes) -> tuple[bytes, Flat | None]:
         return block, read_flat(block) if may_be_flat(block, context) else None
 
-    blocks = line_blocks(file, encoding, BLOCK_BYTES)
+    size = min(max(line_bytes * FEWEST_RECORDS, BLOCK_BYTES), MOST_JOINED_BLOCKS * BLOCK_BYTES)
+    blocks = line_blocks(file, encoding, size)
     for block, flat in in_threads(tried, blocks) if file.size > BLOCK_BYTES else map(tried, blocks):
         if flat and may_be_flat(block, context):  # a block before it may have made a child table since
             first += flat.rows

@@ -5,10 +5,13 @@ import itertools
 import re
 import struct
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow as pa
 
 from ddbmigrate.connectors.access import import_extra, unknown_name
 from ddbmigrate.connectors.files.data_file import DataFile, check_expansion, damaged, open_seekable, reading
@@ -17,12 +20,15 @@ from ddbmigrate.connectors.files.formats.cells import Bare, Column, batch_of, co
 from ddbmigrate.connectors.files.formats.sheet_details import Detail
 from ddbmigrate.connectors.files.pieces import Context, Part, Piece, Pieces, without_last
 from ddbmigrate.connectors.source import Batch
+from ddbmigrate.mappings.buffers import from_numpy
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.names import unique_names
 from ddbmigrate.mappings.units import listed
 
 MAX_CELLS = 100_000_000
+_EXACT_INTEGERS = 2**53
 _CELLS_PER_PIECE = 200_000
+_FEWEST_ROWS = 1000  # to a piece, since each of its columns has a fixed cost
 _ALL = "all"
 _SHEET_PART = re.compile(r"xl/worksheets/[^/]*\.(xml|bin)")
 
@@ -116,7 +122,7 @@ def scan(part: Part, context: Context) -> Pieces:
 def _plain(cell: Any) -> Any:
     """Workbooks store whole numbers as floats. An error cell keeps its text, such as #DIV/0!."""
     if type(cell) is float:
-        return int(cell) if cell.is_integer() and abs(cell) <= 2**53 else cell
+        return int(cell) if cell.is_integer() and abs(cell) <= _EXACT_INTEGERS else cell
     return Bare(cell.value) if type(cell).__name__ == "CellError" else None if cell == "" else cell
 
 
@@ -130,9 +136,19 @@ def _clock(span: datetime.timedelta) -> Bare:
     return Bare(f"{'-' if span.days < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{seconds}")
 
 
+def _whole_numbers(cells: Sequence[float]) -> pa.Array | None:
+    """As `_plain` would make them, if it makes integers of all."""
+    numbers = np.array(cells)
+    are_whole = (np.abs(numbers) <= _EXACT_INTEGERS).all() and (np.trunc(numbers) == numbers).all()
+    return from_numpy(numbers.astype(np.int64)) if are_whole else None
+
+
 def _column(cells: tuple[Any, ...]) -> Column:
     """Durations are spelt as the sheet shows them, except among dates, where they would pass for times."""
-    values = list(map(_plain, cells))
+    kinds = set(map(type, cells))
+    if kinds == {float} and (whole := _whole_numbers(cells)) is not None:
+        return whole.cast(pa.string()), None
+    values = cells if kinds == {datetime.datetime} else list(map(_plain, cells))
     kinds = kinds_in(values)
     if datetime.timedelta in kinds and kinds.isdisjoint((datetime.date, datetime.datetime)):
         values = [_clock(value) if type(value) is datetime.timedelta else value for value in values]
@@ -175,7 +191,7 @@ def _batches(
     rows_left = itertools.chain(head[position + (options.header is not False) :], rows)
     yield batch_of(names, [_column(())] * len(names))
     last = []
-    while block := list(itertools.islice(rows_left, _CELLS_PER_PIECE // len(names))):
+    while block := list(itertools.islice(rows_left, max(_CELLS_PER_PIECE // len(names), _FEWEST_ROWS))):
         data = batch_of(names, [_column(cells) for cells in zip(*block, strict=True)]).data
         yield Batch(headers.with_empty_rows_settled(data, file, context))
         last = block[-1]

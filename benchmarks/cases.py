@@ -62,13 +62,23 @@ def _three(function: str) -> tuple[Peer, ...]:
     return tuple(_feeding(name, f"read_{name}:{function}") for name in ("pandas", "pyarrow", "polars"))
 
 
-def _format(extension: str, rows: int, *peers: Peer) -> Case:
-    return Case(extension, partial(files.one, extension=extension, rows=rows), server, peers)
+def _format(extension: str, rows: int, *peers: Peer, variant: str = "") -> Case:
+    source = partial(files.one, extension=extension, rows=rows, shuffled=variant == "-shuffled")
+    return Case(extension + variant, source, stage if variant == "-stage" else server, peers)
+
+
+def _to_stage(extension: str) -> Case:
+    peer = Peer("pyarrow, to Parquet", "files:to_parquet", goal=2, reader=f"read_pyarrow:{extension}")
+    return _format(extension, 10 * M, peer, variant="-stage")
 
 
 FILES = [
     _format("csv", 10 * M, *_three("csv")),
+    _format("csv", 10_000, _feeding("pyarrow", "read_pyarrow:csv"), variant="-small"),
+    _to_stage("csv"),
     _format("parquet", 10 * M, *_three("parquet")),
+    _format("parquet", 10 * M, _feeding("pyarrow", "read_pyarrow:parquet"), variant="-shuffled"),
+    _to_stage("parquet"),
     _format("jsonl", M, _feeding("pyarrow", "read_pyarrow:json_lines")),
     _format("xml", 100_000, _feeding("pandas on lxml", "read_pandas:xml")),
     _format("orc", 2 * M, _feeding("pyarrow", "read_pyarrow:orc")),

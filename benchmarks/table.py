@@ -49,7 +49,7 @@ def _with_readers(rivals: Sequence[Measured]) -> list[Measured]:
         replace(rival, goal=None) if rival.reader and (mostly_parses or rival is not fastest) else rival
         for rival in rivals
     ]
-    label = f"limit: parsing alone, by {parser.label.removesuffix(', SDK')}"
+    label = f"limit: parsing alone, by {parser.label.rpartition(', ')[0]}"
     return [*judged, Measured(label, parser.reader, WITHIN if mostly_parses else None)]
 
 

@@ -65,10 +65,12 @@ class _Stage:
         self.source, self.folder, self.is_kept = source, folder, is_kept
 
     @contextmanager
-    def _checked(self, _: object) -> Iterator[str]:
+    def _checked(self, command_or_rows: object) -> Iterator[str]:
         if not self.is_kept:
             shutil.rmtree(self.folder, ignore_errors=True)
         yield str(self.folder)
+        if command_or_rows == 0:  # a reader alone
+            return
         name, expected = self.source.total
         rows = total = 0
         for path in self.folder.rglob("*.parquet"):

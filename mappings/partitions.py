@@ -1,9 +1,9 @@
 """Which partition a row belongs to, as DolphinDB decides it."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,7 @@ _UNITS = {
     "NANOTIME": "m8[ns]",
 }
 _ORIGINS = {"MONTH": 1970 * 12}
+_MOST_KEYS_IN_RANGE = 1 << 15
 _INVISIBLE = r"[\x00-\x20\x7f]"
 
 
@@ -106,20 +107,43 @@ def level_keys(rows: pa.RecordBatch, design: TableDesign, level: int) -> pa.Arra
     return partition_keys(rows.column(name), design.type_of(name), design.levels[level])
 
 
-def distinct_keys(rows: pa.RecordBatch, design: TableDesign, level: int) -> list[Key | None]:
-    """The keys that these rows have at one level, with None if some row has none."""
+def _end_keys(rows: pa.RecordBatch, design: TableDesign, level: int) -> tuple[Key, Key] | None:
+    """The lowest and highest key, where they rise with the value and every row is sure to have one."""
     name = design.partition_columns[level]
     values, column_type, scheme = rows.column(name), design.type_of(name), design.levels[level]
-    if column_type.family == "text":
-        values = pc.unique(values)
-    elif scheme.kind in ("VALUE", "RANGE") and len(values) and not values.null_count:
-        # These keys rise with the value, so two equal ends settle a whole batch.
-        stored = to_stored(values, column_type)
-        ends = from_stored(np.array([stored.min(), stored.max()]), column_type)
-        low, high = partition_keys(ends, column_type, scheme).to_pylist()
-        if low == high and low is not None:
-            return [low]
-    return pc.unique(partition_keys(values, column_type, scheme)).to_pylist()
+    rises = scheme.kind in ("VALUE", "RANGE") and column_type.family != "text"
+    if not rises or values.null_count or not len(values):
+        return None
+    stored = to_stored(values, column_type)
+    ends = from_stored(np.array([stored.min(), stored.max()]), column_type)
+    low, high = partition_keys(ends, column_type, scheme).to_pylist()
+    return None if low is None or high is None else (low, high)
+
+
+def distinct_keys(rows: pa.RecordBatch, design: TableDesign, level: int) -> list[Key | None]:
+    """The keys that these rows have at one level, with None if some row has none."""
+    if (ends := _end_keys(rows, design, level)) and ends[0] == ends[1]:
+        return [ends[0]]
+    name = design.partition_columns[level]
+    column_type = design.type_of(name)
+    values = pc.unique(rows.column(name)) if column_type.family == "text" else rows.column(name)
+    return pc.unique(partition_keys(values, column_type, design.levels[level])).to_pylist()
+
+
+def all_have_keys(rows: pa.RecordBatch, design: TableDesign, level: int) -> bool:
+    return _end_keys(rows, design, level) is not None or None not in distinct_keys(rows, design, level)
+
+
+def _coded_keys(rows: pa.RecordBatch, design: TableDesign, level: int) -> tuple[Sequence[Key], Numbers | int]:
+    """Keys, and the position among them of each row's key, or of all rows'."""
+    ends = _end_keys(rows, design, level)
+    if ends and ends[0] == ends[1]:
+        return ends[:1], 0
+    keys = level_keys(rows, design, level)
+    if ends and (high := int(ends[1])) - (low := int(ends[0])) < _MOST_KEYS_IN_RANGE:
+        return range(low, high + 1), raw_values(keys, np.int64) - low
+    encoded = pc.dictionary_encode(keys)
+    return encoded.dictionary.to_pylist(), raw_values(encoded.indices, np.int32)
 
 
 def split(
@@ -128,22 +152,22 @@ def split(
     """Group rows by their keys at these levels, keeping their order. Every row must have its keys."""
     if not rows.num_rows:
         return
-    distinct = [distinct_keys(rows, design, level) for level in levels]
-    if all(len(keys) == 1 for keys in distinct):
-        yield tuple(cast(Key, keys[0]) for keys in distinct), rows
+    coded = [_coded_keys(rows, design, level) for level in levels]
+    shape = [len(keys) for keys, _ in coded]
+    if all(count == 1 for count in shape):
+        yield tuple(keys[0] for keys, _ in coded), rows
         return
-    encoded = [pc.dictionary_encode(level_keys(rows, design, level)) for level in levels]
-    shape = [len(keys.dictionary) for keys in encoded]
-    groups = np.ravel_multi_index([raw_values(keys.indices, np.int32) for keys in encoded], shape)
+    positions = [codes for _, codes in coded]
+    groups = np.asarray(positions[0] if len(coded) == 1 else np.ravel_multi_index(positions, shape))
+    # numpy sorts 16-bit integers by radix, in linear time.
+    groups = groups.astype(np.min_scalar_type(math.prod(shape)))
     if (groups[1:] < groups[:-1]).any():
-        # numpy sorts 16-bit integers by radix, in linear time.
-        order = np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
+        order = np.argsort(groups, kind="stable")
         rows, groups = rows.take(from_numpy(order)), groups[order]
     edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(groups)]
-    names = [keys.dictionary.to_pylist() for keys in encoded]
     for start, stop in pairwise(edges):
-        codes = np.unravel_index(groups[start], shape)
-        yield tuple(name[code] for name, code in zip(names, codes, strict=True)), rows[start:stop]
+        codes = np.unravel_index(int(groups[start]), shape)
+        yield tuple(keys[code] for (keys, _), code in zip(coded, codes, strict=True)), rows[start:stop]
 
 
 def value_text(value: Key, value_type: DdbType) -> str:

@@ -12,17 +12,19 @@ from pyarrow import csv, feather, orc, parquet
 from benchmarks.case import Input
 from benchmarks.inputs.store import Store
 
-_TEN_DAYS_MS = 864_000_000
+_DAY_MS = 86_400_000
 _SMALL_FILE_ROWS = 100
 _PLAIN_CSV = csv.WriteOptions(quoting_style="none")
 
 
-def _trades(rows: int) -> pa.Table:
+def _trades(rows: int, shuffled: bool = False) -> pa.Table:
+    """Over ten days in order, or over a year in none."""
     random = np.random.default_rng(1)
     symbols = pa.array([f"S{number}" for number in range(500)])
+    times = random.integers(0, (365 if shuffled else 10) * _DAY_MS, rows)
     return pa.table(
         {
-            "time": np.datetime64("2024-01-02", "ms") + np.sort(random.integers(0, _TEN_DAYS_MS, rows)),
+            "time": np.datetime64("2024-01-02", "ms") + (times if shuffled else np.sort(times)),
             "sym": symbols.take(random.integers(0, len(symbols), rows)),
             "price": random.integers(100, 100_000, rows) / 100,
             "size": random.integers(1, 5000, rows, np.int32),
@@ -65,10 +67,13 @@ _WRITERS = {
 }
 
 
-def one(store: Store, extension: str, rows: int) -> Input:
+def one(store: Store, extension: str, rows: int, shuffled: bool = False) -> Input:
     rows, name = store.scaled(rows), f"trades.{extension}"
-    folder = store.made(f"{extension}-{rows}", lambda new: _WRITERS[extension](_trades(rows), new / name))
-    return Input(str(folder / name), rows, (folder / name,))
+    trades = _trades(rows, shuffled)
+    folder = store.made(
+        f"{extension}-{rows}{'-shuffled' * shuffled}", lambda new: _WRITERS[extension](trades, new / name)
+    )
+    return Input(str(folder / name), rows, (folder / name,), ("size", int(np.sum(trades["size"]))))
 
 
 def small_csv(store: Store, files: int) -> Input:

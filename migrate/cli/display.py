@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from ddbmigrate.cli.display_verify import show_verify
 from ddbmigrate.cli.text import PREVIEW_CHARACTERS, indented, lines, notes, paragraphs, table, when
-from ddbmigrate.commands.results import PlannedTable
 from ddbmigrate.mappings.units import bytes_text, counted, listed, seconds_text
 from ddbmigrate.pipeline.findings import undecided
+from ddbmigrate.writing.planned import PlannedTable
 
 if TYPE_CHECKING:
     from ddbmigrate.commands.audit import AuditedTable, AuditResult

@@ -5,20 +5,13 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from ddbmigrate.commands.plan import rehearse_loads
-from ddbmigrate.commands.results import (
-    Partitions,
-    PlannedColumn,
-    PlannedTable,
-    partitions_of,
-    planned_table,
-    reporting_failure,
-    write_report_if_asked,
-)
+from ddbmigrate.commands.results import Partitions, partitions_of, reporting_failure, write_report_if_asked
 from ddbmigrate.mappings.types import SYMBOL
 from ddbmigrate.options import Location, Options
 from ddbmigrate.pipeline.examination import ColumnFacts, Examination, all_rows, examine, symbol_count_finding
 from ddbmigrate.pipeline.findings import Finding, undecided
 from ddbmigrate.session import Session, open_session
+from ddbmigrate.writing.planned import PlannedColumn, PlannedTable, planned_table
 from ddbmigrate.writing.preparation import merge_findings
 from ddbmigrate.writing.table_load import TableLoad
 

@@ -4,14 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from ddbmigrate.commands.results import (
-    Partitions,
-    PlannedTable,
-    partitions_of,
-    planned_table,
-    reporting_failure,
-    write_report_if_asked,
-)
+from ddbmigrate.commands.results import Partitions, partitions_of, reporting_failure, write_report_if_asked
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.mappings.design import TableDesign
@@ -22,6 +15,7 @@ from ddbmigrate.planning.selection import select_tables
 from ddbmigrate.session import Session, open_session
 from ddbmigrate.writing.consent import Confirm, Consent
 from ddbmigrate.writing.loading import Manner, run_loads
+from ddbmigrate.writing.planned import PlannedTable, planned_table
 from ddbmigrate.writing.rejects_file import write_rejects
 from ddbmigrate.writing.table_load import TableLoad
 

@@ -8,14 +8,7 @@ from typing import Unpack
 
 from msgspec import structs
 
-from ddbmigrate.commands.results import (
-    Partitions,
-    PlannedTable,
-    partitions_of,
-    planned_table,
-    reporting_failure,
-    write_report_if_asked,
-)
+from ddbmigrate.commands.results import Partitions, partitions_of, reporting_failure, write_report_if_asked
 from ddbmigrate.connectors.access import password_variable
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import UsageError
@@ -34,6 +27,7 @@ from ddbmigrate.rules import suggest
 from ddbmigrate.session import Session, open_session
 from ddbmigrate.settings import PLAN_VERSION, PlanSettings
 from ddbmigrate.syncing.proposal import propose_cursor
+from ddbmigrate.writing.planned import PlannedTable, planned_table
 from ddbmigrate.writing.preparation import locate, plan_loads, take_in
 from ddbmigrate.writing.table_load import TableLoad
 

@@ -11,7 +11,7 @@ from ddbmigrate.mappings.buffers import Positions, from_numpy, null_mask, take
 from ddbmigrate.mappings.convert import can_convert, render
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.mappings.partitions import distinct_keys, level_keys
+from ddbmigrate.mappings.partitions import all_have_keys, level_keys
 from ddbmigrate.mappings.types import BLOB, DOUBLE, LONG, NANOTIMESTAMP, STRING, TIMESTAMP, DdbType
 from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.column_conversion import convert_column, outside, typed_column
@@ -177,7 +177,7 @@ def _rows_of(troubles: Sequence[_Trouble]) -> Positions:
 def _without_partition(plan: TablePlan, data: pa.RecordBatch, gone: Positions) -> Iterator[_Trouble]:
     design = plan.design
     for number, name in enumerate(design.partition_columns):
-        if None not in distinct_keys(data, design, number):
+        if all_have_keys(data, design, number):
             continue
         column = plan.columns[design.names.index(name)]
         values = data.column(name)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ddbmigrate.commands.results import PlannedTable
 from ddbmigrate.mappings.errors import Interrupted, UsageError
+from ddbmigrate.writing.planned import PlannedTable
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ddbmigrate.commands.results import planned_table
 from ddbmigrate.mappings.errors import Interrupted, StateError, TargetError, UsageError
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import UndecidedError
@@ -17,6 +16,7 @@ from ddbmigrate.writing.coordinator import TooManyRejects
 from ddbmigrate.writing.counts import settle_doubts, target_counts
 from ddbmigrate.writing.delivery import deliver, pending_scopes
 from ddbmigrate.writing.journal import Journal
+from ddbmigrate.writing.planned import planned_table
 from ddbmigrate.writing.preparation import (
     check_before_writing,
     check_not_loaded_before,

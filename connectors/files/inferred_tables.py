@@ -12,7 +12,7 @@ from ddbmigrate.connectors.files.inference.decide import Decision, decide_all
 from ddbmigrate.connectors.files.inference.profile import Profile
 from ddbmigrate.connectors.files.notation import notation_of
 from ddbmigrate.connectors.files.pieces import PARENT_ROW_ID, ROW_ID, Context, KeyPath, Part
-from ddbmigrate.connectors.files.scanning import Chunk, Run, scan
+from ddbmigrate.connectors.files.scanning import Chunk, Run, Scanned, scan
 from ddbmigrate.connectors.files.scratch import Spill
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.errors import SourceError
@@ -26,16 +26,14 @@ def infer_tables(
     """The table and its children. Files are read again only where a late value overturns what was stored."""
     keep_text: frozenset[str] = frozenset()
     while True:
-        by_table: dict[KeyPath, list[Run]] = {(): []}
-        for run in scan(parts, kind, context, spill, keep_text):
-            by_table.setdefault(run.chunk.table, []).append(run)
+        by_table = scan(parts, kind, context, spill, keep_text)
         tables = {path: _Table(path, by_table, parts, kind, context) for path in by_table}
         overturned = {name.casefold() for table in tables.values() for name in table.overturned}
         if not overturned and context.child_paths.isdisjoint(context.column_paths):
             break
         keep_text |= overturned
         context.column_paths.clear()
-    if len(tables) > 1 and sum(run.rows for run in by_table[()]) == 1 and "root" in kind.options:
+    if len(tables) > 1 and sum(run.rows for run in by_table[()].runs) == 1 and "root" in kind.options:
         root = "/".join(list(tables)[1])
         context.note(
             f"this is one record that holds lists; --option root={root} reads one alone", parts[0].file
@@ -47,18 +45,18 @@ class _Table:
     def __init__(
         self,
         path: KeyPath,
-        by_table: Mapping[KeyPath, list[Run]],
+        by_table: Mapping[KeyPath, Scanned],
         parts: Sequence[Part],
         kind: Format,
         context: Context,
     ) -> None:
         self._parts, self._context = parts, context
         self._runs: list[list[Run]] = [[] for _ in parts]
-        for run in by_table[path]:
+        for run in by_table[path].runs:
             self._runs[run.part].append(run)
         chunks = list(dict.fromkeys(run.chunk for runs in self._runs for run in runs))
-        self._names = table_names_of(list(chunk.columns) for chunk in chunks)
-        profiles = self._merged_profiles(chunks)
+        self._names = table_names_of(list(chunk.stored.positions) for chunk in chunks)
+        profiles = self._merged_profiles(chunks, by_table[path].profiles)
         has_children = any(len(other) > len(path) and other[: len(path)] == path for other in by_table)
         links = [name for name in (ROW_ID, PARENT_ROW_ID) if kind.has_children and name in profiles]
         # An object that is sometimes null leaves a column of nothing beside those of its members.
@@ -78,12 +76,13 @@ class _Table:
         self.overturned = [name for name, d in self._decisions.items() if d.needs_text(profiles[name])]
         self._shared_chunk = functools.lru_cache(maxsize=8)(self._finished)
 
-    def _merged_profiles(self, chunks: list[Chunk]) -> dict[str, Profile]:
+    def _merged_profiles(self, chunks: list[Chunk], by_spelling: Mapping[str, Profile]) -> dict[str, Profile]:
         profiles = dict.fromkeys(self._names.values(), Profile())
         missing_rows = dict.fromkeys(profiles, sum(chunk.rows for chunk in chunks))
+        for name, profile in by_spelling.items():
+            profiles[self._names[name]] = profiles[self._names[name]].merged(profile)
         for chunk in chunks:
-            for name, profile in chunk.profiles.items():
-                profiles[self._names[name]] = profiles[self._names[name]].merged(profile)
+            for name in chunk.stored.positions:
                 missing_rows[self._names[name]] -= chunk.rows
         return {name: p.merged(Profile(has_null=missing_rows[name] > 0)) for name, p in profiles.items()}
 
@@ -94,9 +93,10 @@ class _Table:
             field = pa.field(name, decision.arrow_type, profile.has_null or decision.spelling is not None)
             columns.append(column_for(field, decision.is_bounded(profile)))
             notes += [f"column {name} {note}" for note in decision.notes(profile)]
-        has = functools.cache(lambda chunk: frozenset(self._names[name] for name in chunk.columns))
+        has = functools.cache(lambda headers: frozenset(self._names[name] for h in headers for name in h))
+        header = functools.lru_cache(maxsize=8)(lambda chunk: tuple(chunk.stored.positions))
         by_file = [
-            (part.file.name, frozenset().union(*(has(run.chunk) for run in runs)))
+            (part.file.name, has(frozenset(header(run.chunk) for run in runs)))
             for part, runs in zip(self._parts, self._runs, strict=True)
             if runs
         ]
@@ -107,10 +107,11 @@ class _Table:
         return Contents(columns, rows, sizes, notes, self._read, read_joined=self._read_joined)
 
     def _finished(self, chunk: Chunk, names: tuple[str, ...]) -> pa.RecordBatch:
-        stored = {self._names[name]: fetch for name, fetch in chunk.columns.items()}
+        stored = {self._names[name]: position for name, position in chunk.stored.positions.items()}
         arrays = [
             self._decisions[name].finish(
-                stored[name]() if name in stored else pa.nulls(chunk.rows), self._context.options
+                chunk.stored.fetch(stored[name]) if name in stored else pa.nulls(chunk.rows),
+                self._context.options,
             )
             for name in names
         ]

@@ -41,10 +41,7 @@ def _of_the_others(parts: Sequence[Part], context: Context) -> tuple[str | None,
     for part in (part for part in parts[0].siblings if part not in own):
         theirs = Context(context.options)
         with suppress(SourceError), closing(Spill()) as spill:  # a damaged file is reported when it is read
-            runs = scan([part], CSV, theirs, spill, frozenset())
-            profiles: dict[str, Profile] = {}
-            for name, profile in (item for run in runs for item in run.chunk.profiles.items()):
-                profiles[name] = profiles.get(name, Profile()).merged(profile)
+            profiles = scan([part], CSV, theirs, spill, frozenset())[()].profiles
             if shown := shown_notation(profiles.values(), theirs.separators):
                 return shown, is_unclear
             is_unclear |= any(map(has_unclear_points, profiles.values()))

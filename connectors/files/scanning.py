@@ -1,6 +1,7 @@
 """One pass over files without types: threads parse and profile their pieces, and spill the columns."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from ddbmigrate.connectors.files.columns import folder_values
 from ddbmigrate.connectors.files.formats.catalogue import Format
 from ddbmigrate.connectors.files.inference.profile import Profile, Profiler
 from ddbmigrate.connectors.files.pieces import Context, KeyPath, Owners, Part, Pending, Piece, Pieces, rows_of
-from ddbmigrate.connectors.files.scratch import Fetch, Spill
+from ddbmigrate.connectors.files.scratch import Spill, Stored
 from ddbmigrate.connectors.files.threads import Result, in_threads
 from ddbmigrate.mappings.flaws import Flaw
 
@@ -29,8 +30,8 @@ class Chunk:
 
     table: KeyPath
     rows: int = 0
-    columns: dict[str, Fetch] = field(default_factory=dict)
-    profiles: dict[str, Profile] = field(default_factory=dict)
+    stored: Stored = field(init=False)
+    profiles: dict[str, Profile] = field(default_factory=dict)  # until they are added to their table's
 
 
 class Run(NamedTuple):
@@ -41,6 +42,20 @@ class Run(NamedTuple):
     start: int
     rows: int
     flaws: Mapping[str, Sequence[Flaw]]
+
+
+@dataclass
+class Scanned:
+    """One table's rows."""
+
+    runs: list[Run] = field(default_factory=list)
+    profiles: dict[str, Profile] = field(default_factory=dict)  # by a column's name in its files
+
+    def add(self, run: Run) -> None:
+        self.runs.append(run)
+        for name, profile in run.chunk.profiles.items():
+            self.profiles[name] = self.profiles.get(name, Profile()).merged(profile)
+        run.chunk.profiles = {}
 
 
 def look_at_each(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
@@ -55,15 +70,16 @@ def look_at_each(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[
 
 def scan(
     parts: Sequence[Part], kind: Format, context: Context, spill: Spill, keep_text: frozenset[str]
-) -> list[Run]:
+) -> dict[KeyPath, Scanned]:
     profilers: dict[KeyPath, Profiler] = {}
 
     def store(chunk: Chunk, batches: list[pa.RecordBatch]) -> None:
         profiler = profilers.setdefault(chunk.table, Profiler(context.options, keep_text))
         data = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+        columns = {}
         for column, values in zip(data.schema, data.columns, strict=True):
-            chunk.profiles[column.name], stored = profiler.read(column, values)
-            chunk.columns[column.name] = spill.store(stored)
+            chunk.profiles[column.name], columns[column.name] = profiler.read(column, values)
+        chunk.stored = spill.store(columns)
 
     def work(job: Job) -> list[Run]:
         runs, size = [], 0
@@ -88,7 +104,10 @@ def scan(
             store(chunk, batches)
         return runs
 
-    return list(itertools.chain.from_iterable(in_threads(work, _jobs(parts, kind, context))))
+    tables: dict[KeyPath, Scanned] = defaultdict(Scanned, {(): Scanned()})
+    for run in itertools.chain.from_iterable(in_threads(work, _jobs(parts, kind, context))):
+        tables[run.chunk.table].add(run)
+    return dict(tables)
 
 
 def _one_by_one(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Owners, Pending]]:

@@ -2,19 +2,19 @@
 
 import functools
 import io
+import itertools
 import tempfile
 import threading
-from collections.abc import Callable
-from typing import IO, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.errors import SourceError
 
 MEMORY_BYTES = 64 << 20
-
-# Gives a stored column, or a part of one.
-Fetch = Callable[[], pa.Array]
 
 
 class Scratch:
@@ -75,8 +75,11 @@ class ScratchReader(io.RawIOBase):
         return count
 
 
-def _coded(indices: Fetch, dictionary: Fetch) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(indices(), dictionary(), safe=False)
+class Stored(NamedTuple):
+    """Columns of the same rows. Little is kept of each, since a large wide file has millions."""
+
+    positions: Mapping[str, int]  # by name
+    fetch: Callable[[int], pa.Array]
 
 
 class Spill:
@@ -85,26 +88,43 @@ class Spill:
     def __init__(self) -> None:
         self._scratch = Scratch()
         self._in_memory = 0
+        self._positions: dict[tuple[str, ...], dict[str, int]] = {}
+        self._types: dict[pa.DataType, pa.DataType] = {}
 
-    def store(self, values: pa.Array) -> Fetch:
-        size = values.get_total_buffer_size()
+    def store(self, columns: Mapping[str, pa.Array]) -> Stored:
+        positions = self._positions.setdefault(tuple(columns), dict(zip(columns, itertools.count())))
+        arrays = list(columns.values())
+        size = sum(values.get_total_buffer_size() for values in arrays)
         if self._in_memory + size <= MEMORY_BYTES:
             self._in_memory += size
-            return lambda: values
+            return Stored(positions, arrays.__getitem__)
+        types = [self._types.setdefault(values.type, values.type) for values in arrays]
+        places = np.array([self._write_column(values) for values in arrays])
+        return Stored(positions, functools.partial(self._read_column, types, places))
+
+    def _write_column(self, values: pa.Array) -> tuple[int, int, int, int]:
         if pa.types.is_dictionary(values.type):
-            return functools.partial(_coded, self.store(values.indices), self.store(values.dictionary))
-        batch = pa.record_batch([values], ["values"])
-        message, schema = batch.serialize(), batch.schema
-        start, length = self._scratch.append(message), message.size
-        return self._fetcher(start, length, schema)
+            return *self._write(values.indices), *self._write(values.dictionary)
+        return *self._write(values), 0, 0
 
-    def _fetcher(self, start: int, length: int, schema: pa.Schema) -> Fetch:
-        def fetch() -> pa.Array:
-            buffer = pa.allocate_buffer(length)
-            self._scratch.read_into(start, buffer)
-            return pa.ipc.read_record_batch(buffer, schema).column(0)
+    def _read_column(self, types: Sequence[pa.DataType], places: Numbers, position: int) -> pa.Array:
+        arrow_type, place = types[position], places[position].tolist()
+        if not pa.types.is_dictionary(arrow_type):
+            return self._read(arrow_type, *place[:2])
+        indices, dictionary = (
+            self._read(arrow_type.index_type, *place[:2]),
+            self._read(arrow_type.value_type, *place[2:]),
+        )
+        return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
 
-        return fetch
+    def _write(self, values: pa.Array) -> tuple[int, int]:
+        message = pa.record_batch([values], ["values"]).serialize()
+        return self._scratch.append(message), message.size
+
+    def _read(self, arrow_type: pa.DataType, start: int, length: int) -> pa.Array:
+        buffer = pa.allocate_buffer(length)
+        self._scratch.read_into(start, buffer)
+        return pa.ipc.read_record_batch(buffer, pa.schema([("values", arrow_type)])).column(0)
 
     def close(self) -> None:
         self._scratch.close()

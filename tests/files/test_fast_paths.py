@@ -130,6 +130,23 @@ def test_flat_bson(folder, content):
     assert outcome(bson_files, path, 1) == outcome(bson_files, path, 1 << 30)
 
 
+@pytest.mark.parametrize("is_flat", [True, False])
+def test_wide_bson_is_read_in_lots_of_many_rows(tmp_path, is_flat):
+    rows = [{f"k{key}": row * 1000 + key for key in range(600)} for row in range(1500)]
+    rows[700] = rows[700] if is_flat else dict(reversed(rows[700].items()))
+    content = b"".join(map(bson.encode, rows))
+    path = write(tmp_path / "t.bson", content)
+    with mock.patch.object(bson, "decode_all", wraps=bson.decode_all) as one_by_one:
+        pieces = list(bson_files.scan(Part(local_file(str(path), path.name)), Context(Options())))
+    assert one_by_one.called != is_flat
+    assert len(pieces[0].batch.data) >= 1000
+    assert [n for piece in pieces for n in piece.batch.data["k599"].to_pylist()] == [
+        str(row * 1000 + 599) for row in range(1500)
+    ]
+    with pytest.raises(SourceError, match="middle of a document"):
+        read(write(path, content[:20_000]))
+
+
 def test_usual_records_take_the_fast_paths():
     rows = [{"s": 'é"', "n": 2**62 + 1, "x": 0.1, "b": True}, {"s": None, "n": 1, "x": 2.0, "b": None}]
     one, two = map(bson.encode, rows)
@@ -181,3 +198,17 @@ def test_small_csv_files_parsed_together(tmp_path_factory, files, empty_rows):
             mock.patch.object(data_file, "_TINY_BYTES", -1),
         ):
             assert together == whole()
+
+
+@pytest.mark.parametrize("cell", ["ab", "a\nb", "a\r\nb"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_block_that_arrow_parses_in_steps(tmp_path, cell, end):
+    """Rows of growing length put a step's edge at every place in a row."""
+    spelt = f'"{cell}"' if "\n" in cell else cell
+    path = write(
+        tmp_path / "t.csv", f"n,text{end}{''.join(f'{n},{spelt}{end}' for n in range(3000))}".encode()
+    )
+    delimited._arrow_options.cache_clear()
+    with mock.patch.object(delimited, "_STEP_BYTES", 101):
+        assert read(path).values == {"n": list(range(3000)), "text": [cell] * 3000}
+    delimited._arrow_options.cache_clear()

@@ -48,7 +48,8 @@ from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.errors import MigrateError, SourceError
 
 BLOCK_BYTES = 4 << 20
-_COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS = 128, 8
+_COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS = 128, 6
+_STEP_BYTES = 4 << 20  # Arrow parses a wide file's large block faster in steps that fit the cache
 _MANY_UNDECODABLE = 10
 
 
@@ -181,10 +182,12 @@ def _joined(held: list[tuple[int, _Block]]) -> Iterator[tuple[Owners, Pending]]:
 
 @functools.lru_cache(maxsize=64)
 def _arrow_options(
-    names: tuple[str, ...], separator: bytes, quote: bytes, check_utf8: bool
+    names: tuple[str, ...], separator: bytes, quote: bytes, check_utf8: bool, in_steps: bool
 ) -> tuple[object, ...]:
     return (
-        csv.ReadOptions(use_threads=False, block_size=1 << 30, column_names=names),
+        csv.ReadOptions(
+            use_threads=False, block_size=_STEP_BYTES if in_steps else 1 << 30, column_names=names
+        ),
         csv.ParseOptions(
             delimiter=separator.decode(),
             quote_char=quote.decode() or False,
@@ -204,9 +207,12 @@ def _arrow_options(
 def _parse_with_arrow(block: bytes, layout: Layout) -> pa.RecordBatch | None:
     """None if any row is bad."""
     dialect = layout.dialect
-    options = _arrow_options(tuple(layout.names), dialect.separator, dialect.quote, not block.isascii())
+    # Arrow drops the line feed of a \r\n that two of its steps share, even inside quotes.
+    in_steps = len(block) > 2 * _STEP_BYTES and not (b"\r" in block and dialect.quote in block)
+    names = tuple(layout.names)
+    options = _arrow_options(names, dialect.separator, dialect.quote, not block.isascii(), in_steps)
     try:
-        batches = csv.read_csv(pa.BufferReader(block), *options).to_batches()
+        batches = csv.read_csv(pa.BufferReader(block), *options).combine_chunks().to_batches()
     except pa.ArrowInvalid:
         return None
     if len(batches) != 1:

@@ -2,6 +2,7 @@ import gzip
 import os
 import pickle
 import struct
+import tracemalloc
 from decimal import Decimal
 
 import h5py
@@ -161,6 +162,50 @@ def test_pickled_text_is_read_and_pickled_code_is_not_run(tmp_path):
     with pytest.raises(SourceError, match="pickled Python objects"):
         read(write_series(tmp_path / "t.h5", [MakesFolder(tmp_path / "ran")]))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_pickle_is_decoded_once_however_many_workers_read_it(tmp_path):
+    assert read(write_series(tmp_path / "t.h5", ["a", "b"])).table.slices[0].seams == (0,)
+
+
+def test_the_index_of_a_fixed_frame_is_read_by_range(tmp_path):
+    rows = 1_000_000
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        file.create_group("s").attrs["pandas_type"] = np.bytes_("series")
+        file["s/index"], file["s/values"] = np.arange(rows) + 5, np.arange(rows) / 2
+    read(tmp_path / "t.h5", rows="0:1")  # imports take memory too
+    tracemalloc.start()
+    try:
+        with opened(tmp_path / "t.h5") as source:
+            table = source.table("t")
+            (last,) = source.read(table, table.slices[0], ["index", "value"], start=rows - 1)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert last.data.to_pylist() == [{"index": 1_000_004, "value": 499_999.5}]
+    assert peak < 4 * rows
+
+
+def test_an_empty_frame_with_index_levels(tmp_path):
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        group = file.create_group("s")
+        group.attrs.update(pandas_type=np.bytes_("series"), index_variety=np.bytes_("multi"), index_nlevels=1)
+        group["index_level0"] = [7, 8]
+        for name in ("index_label0", "values"):
+            group.create_dataset(name, data=[0.0]).attrs["shape"] = np.bytes_(pickle.dumps((0,), 0))
+    assert read(tmp_path / "t.h5").values == {"level_0": [], "value": []}
+
+
+def test_a_table_indexed_by_python_dates_is_not_called_damaged(tmp_path):
+    record = h5py.h5t.create(h5py.h5t.COMPOUND, 4)
+    record.insert(b"index", 0, h5py.h5t.UNIX_D32LE)
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        group = file.create_group("t")
+        group.attrs["pandas_type"] = np.bytes_("frame_table")
+        h5py.h5d.create(group.id, b"table", record, h5py.h5s.create_simple((1,)))
+        group["table"].attrs["index_kind"] = np.bytes_("date")
+    with pytest.raises(SourceError, match=r"(?s)Python dates.*to_datetime"):
+        read(tmp_path / "t.h5")
 
 
 @pytest.mark.parametrize("extension", ["h5", "xlsx", "dbf", "bson", "zip", "pkl"])

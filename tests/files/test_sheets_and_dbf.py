@@ -4,6 +4,10 @@ import struct
 import openpyxl
 import pytest
 
+from ddbmigrate.connectors.files.formats.dbf import scan as scan_dbf
+from ddbmigrate.connectors.files.listing import local_file
+from ddbmigrate.connectors.files.options import Options
+from ddbmigrate.connectors.files.pieces import Context, Part
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from tests.files.reading import read, read_all, write
 
@@ -72,6 +76,14 @@ def dbf(fields, records, version=3, language=0):
         struct.pack("<11sc4xBxB13x", name, kind, width, flags) for name, kind, width, flags in fields
     )
     return header + b"".join(descriptors) + b"\r" + b"".join(records) + b"\x1a"
+
+
+def test_wide_dbase_records_are_read_in_lots_of_many_rows(tmp_path):
+    fields = [(b"F%d" % n, b"N", 200, 0) for n in range(50)]
+    path = write(tmp_path / "t.dbf", dbf(fields, [b" " + b"%200d" % row * 50 for row in range(2001)]))
+    pieces = list(scan_dbf(Part(local_file(str(path), path.name)), Context(Options())))
+    assert [len(piece.batch.data) for piece in pieces] == [2000, 1]
+    assert pieces[1].batch.data["F49"].to_pylist() == ["2000"]
 
 
 def test_dbase_with_a_code_page_and_a_named_memo(tmp_path, load):

@@ -1,15 +1,23 @@
 """BSON, as mongodump writes it."""
 
 import struct
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ddbmigrate.connectors.access import import_extra
 from ddbmigrate.connectors.files.data_file import MAX_RECORD_BYTES, DataFile, open_stream, reading
-from ddbmigrate.connectors.files.formats.cells import Bare, Number
-from ddbmigrate.connectors.files.formats.documents import BLOCK_BYTES, may_be_flat, pieces_of
+from ddbmigrate.connectors.files.formats.cells import Bare, Flat, Number
+from ddbmigrate.connectors.files.formats.documents import (
+    BLOCK_BYTES,
+    FEWEST_RECORDS,
+    MOST_JOINED_BLOCKS,
+    may_be_flat,
+    pieces_of,
+)
 from ddbmigrate.connectors.files.formats.flat_bson import read_flat
 from ddbmigrate.connectors.files.pieces import Context, Part, Pieces
 
@@ -35,21 +43,27 @@ def scan(part: Part, context: Context) -> Pieces:
     def plain(value: Any) -> Any:
         return writers.get(type(value), extended.dumps)(value)
 
+    def lots() -> Iterator[list[Any] | Flat]:
+        for data, bounds in _whole_documents(part.file):
+            if flat := may_be_flat(data, context) and read_flat(data, bounds):
+                yield flat
+                continue
+            # As Python objects they take many times the room, so they are decoded a block at a time.
+            cuts = {bounds[bisect_left(bounds, at)] for at in range(0, len(data), BLOCK_BYTES)}
+            for start, stop in pairwise(sorted({*cuts, len(data)})):
+                yield plain(bson.decode_all(data[start:stop], codec))
+
     with reading(part.file, bson.errors.BSONError):
-        blocks = (
-            (may_be_flat(block, context) and read_flat(block, bounds)) or plain(bson.decode_all(block, codec))
-            for block, bounds in _whole_documents(part.file)
-        )
-        yield from pieces_of(blocks, part.file, context)
+        yield from pieces_of(lots(), part.file, context)
 
 
 def _whole_documents(file: DataFile) -> Iterator[tuple[bytes, list[int]]]:
-    """Blocks, each with where its documents start and the last ends."""
+    """Lots, each with where its documents start and the last ends. Wide documents get larger lots."""
     with open_stream(file) as stream:
-        data = b""
-        while block := stream.read(BLOCK_BYTES):
-            data, end, bounds = data + block, 0, [0]
-            length = len(data)
+        data, bounds = b"", [0]
+        while block := stream.read(max(BLOCK_BYTES, _shortfall(bounds))):
+            data += block
+            end, length = bounds[-1], len(data)
             while end + 4 <= length:
                 (size,) = _size_at(data, end)
                 if not 5 <= size <= MAX_RECORD_BYTES:
@@ -58,7 +72,15 @@ def _whole_documents(file: DataFile) -> Iterator[tuple[bytes, list[int]]]:
                     break
                 end += size
                 bounds.append(end)
-            yield data[:end], bounds
-            data = data[end:]
-        if data:
+            if end and _shortfall(bounds) <= 0:
+                yield data[:end], bounds
+                data, bounds = data[end:], [0]
+        if len(data) > bounds[-1]:
             raise EOFError("it ends in the middle of a document")
+        yield data, bounds
+
+
+def _shortfall(bounds: list[int]) -> int:
+    """About how many more bytes make a lot that is worth the fixed cost of each column."""
+    wanted = bounds[-1] * FEWEST_RECORDS // max(len(bounds) - 1, 1)
+    return min(wanted, MOST_JOINED_BLOCKS * BLOCK_BYTES) - bounds[-1]

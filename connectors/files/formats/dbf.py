@@ -20,8 +20,8 @@ from ddbmigrate.connectors.files.pieces import Context, Part, Piece, Pieces
 from ddbmigrate.mappings.buffers import Numbers, from_numpy
 from ddbmigrate.mappings.errors import SourceError
 
-_BLOCK_BYTES = 4 << 20
-_MEMO_ROWS = 2_000
+_BLOCK_BYTES, _WIDE_BLOCK_BYTES = 4 << 20, 20 << 20
+_FEWEST_ROWS = 2_000  # each column of each block has a fixed cost
 _JULIAN_DAY_OF_1970 = 2_440_588
 _VISUAL_FOXPRO = (0x30, 0x31, 0x32)
 _NULLABLE, _DELETED = 0x02, ord("*")
@@ -87,7 +87,8 @@ def scan(part: Part, context: Context) -> Pieces:
         fields = [field for field in fields if field.kind != "0"]
         has_memo = any(map(_is_memo, fields))
         memo = _open_memo(file, context, stack) if has_memo else bytes
-        step = _MEMO_ROWS if has_memo else _BLOCK_BYTES // width
+        fewest = min(_FEWEST_ROWS, _WIDE_BLOCK_BYTES // width)
+        step = fewest if has_memo else max(fewest, _BLOCK_BYTES // width)
         for start in range(0, max(count, 1), step):
             size = min(step, count - start) * width
             if len(data := stream.read(size)) < size:
@@ -126,7 +127,7 @@ def _column(
             [bytes(cell[:length]) for cell, length in zip(cells, lengths, strict=True)], pa.binary()
         )
     else:
-        values = _fixed_text(field.kind, cells, encoding, where)
+        values = _as_text(field.kind, cells, encoding, where)
     if field.kind in "MV":
         values = decoded(values, encoding, where)
     if field.null_bit is not None:
@@ -134,7 +135,7 @@ def _column(
     return values, STRINGS if field.kind in "CMV" else None
 
 
-def _fixed_text(kind: str, cells: Numbers, encoding: str | None, where: str) -> pa.Array:
+def _as_text(kind: str, cells: Numbers, encoding: str | None, where: str) -> pa.Array:
     if kind in "IB":
         return from_numpy(cells.view("<i4" if kind == "I" else "<f8")[:, 0]).cast(pa.string())
     if kind == "Y":  # currency, in ten-thousandths
@@ -155,10 +156,9 @@ def _fixed_text(kind: str, cells: Numbers, encoding: str | None, where: str) -> 
             f"fields of the type {kind!r} cannot be read", where, "Save the table as dBase IV or FoxPro."
         )
     raw = from_numpy(cells.view(f"V{cells.shape[1]}")[:, 0], pa.binary(cells.shape[1])).cast(pa.binary())
-    text = pc.ascii_rtrim(
-        decoded(raw, encoding if kind == "C" else "latin-1" if cells.max(initial=0) > 127 else None, where),
-        " \0",
-    )
+    if kind != "C":  # a stray byte in a number is no matter of the charset
+        encoding = "latin-1" if cells.max(initial=0) > 127 else None
+    text = pc.ascii_rtrim(decoded(raw, encoding, where), " \0")
     if kind == "C":
         return text
     if kind == "L":

@@ -13,7 +13,7 @@ _SIZES = {_DOUBLE: 8, _STRING: 4, _ID: 12, _BOOL: 1, _TIME: 8, _NULL: 0, _INT32:
 _SIZE_OF_TYPE = np.array([_SIZES.get(code, -1) for code in range(256)])
 _YEAR_1000, _YEAR_10000 = np.array(["1000", "10000"], "M8[ms]").view(np.int64)
 _PADDING = bytes(12)  # lets a value of any size be read at a null
-_MAX_KEYS = 500
+_MAX_KEYS = 5_000  # as many as a table of documents may have
 
 
 def read_flat(block: bytes, bounds: list[int]) -> Flat | None:

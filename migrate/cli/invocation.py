@@ -3,16 +3,15 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import click
 
 import ddbmigrate
+from ddbmigrate.cli.failures import log, logging_to, print_error
 from ddbmigrate.mappings.errors import MigrateError
-
-log = logging.getLogger("ddbmigrate")
+from ddbmigrate.mappings.units import printable
 
 
 def invoke(name: str, arguments: dict[str, Any], *, watched: bool, asks: bool) -> int:
@@ -23,7 +22,6 @@ def invoke(name: str, arguments: dict[str, Any], *, watched: bool, asks: bool) -
     spare_arrow_from_importing_pandas()
     from ddbmigrate.cli.display import show
     from ddbmigrate.commands.results import to_plain
-    from ddbmigrate.mappings.units import printable
 
     printed: list[object] = []
 
@@ -57,20 +55,10 @@ def invoke(name: str, arguments: dict[str, Any], *, watched: bool, asks: bool) -
                     given["confirm"] = terminal.confirm
             result = command(**given)
     except MigrateError as error:
-        if as_json:
-            click.echo(
-                json.dumps({"error": to_plain(error_fields(error)), "exit_code": error.exit_code}, indent=2)
-            )
-        click.echo(printable(f"Error: {error}"), err=True)
-        return error.exit_code
+        return print_error(error, as_json)
     if not (printed and printed[-1] is result):
         print_result(result)
     return result.exit_code
-
-
-def error_fields(error: MigrateError) -> dict[str, object]:
-    fields = {name: getattr(error, name) for name in ("code", "problem", "where", "remedy")}
-    return {**fields, "findings": getattr(error, "findings", ())}
 
 
 class _NoPandas:
@@ -87,34 +75,3 @@ def spare_arrow_from_importing_pandas() -> None:
     sys.meta_path.insert(0, _NoPandas)
     pyarrow.array([])
     sys.meta_path.remove(_NoPandas)
-
-
-@contextmanager
-def logging_to(path: str | None, command: str) -> Iterator[None]:
-    """Also turns a fault of our own into a message, with its traceback in the log."""
-    log.addHandler(logging.NullHandler())
-    if path:
-        try:
-            handler = logging.FileHandler(path, encoding="utf-8")
-        except OSError as error:
-            raise MigrateError(
-                f"the log cannot be written: {error.strerror}", path, "Name another file."
-            ) from None
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
-    log.info("%s started", command)
-    try:
-        yield
-    except MigrateError as error:
-        log.error("%s", error)
-        raise
-    except click.Abort:
-        raise
-    except Exception as error:
-        log.exception("unexpected fault")
-        raise MigrateError(
-            f"unexpected {type(error).__name__}: {error}",
-            remedy="This is a fault in ddbmigrate. Run it again with --log FILE, and send us that file.",
-        ) from error
-    log.info("%s ended", command)

@@ -33,7 +33,7 @@ def _pair_option(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, metavar=metavar, multiple=True, callback=_pairs, help=help)
 
 
-def _list_option(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
+def list_option(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
     return click.option(name, metavar=metavar, multiple=True, callback=_names, help=help)
 
 
@@ -48,6 +48,9 @@ state = click.option("--state", metavar="DIR", type=click.Path(), help="Keep the
 yes = click.option(
     "--yes", "-y", is_flag=True, help="Ask nothing, and allow the removals that the command names."
 )
+max_rejects = click.option(
+    "--max-rejects", type=click.IntRange(0), metavar="N", help="Stop past N rejects in a table [10000]."
+)
 sample = click.option("--sample", is_flag=True, help="Read only the first rows of some slices.")
 
 choosing = together(
@@ -57,8 +60,8 @@ choosing = together(
     click.option("--where", metavar="SQL", help="Only these rows. Partitions that it excludes are not read."),
     click.option("--query", metavar="TEXT", help="Read the result of this SQL or q query as one table."),
     _pair_option("--option", "options", metavar="KEY=VALUE", help="A setting of the source's reader."),
-    _list_option("--select", "COLUMNS", "Only these columns, in this order."),
-    _list_option("--drop", "COLUMNS", "Leave these columns out."),
+    list_option("--select", "COLUMNS", "Only these columns, in this order."),
+    list_option("--drop", "COLUMNS", "Leave these columns out."),
     _pair_option("--derive", metavar="COLUMN=SQL", help="Add a column, or a constant: value=price*size."),
     _pair_option("--format", metavar="COLUMN=FORMAT", help="Read text as a date or time: day=dd/MM/yyyy."),
     _pair_option(
@@ -79,24 +82,20 @@ designing = together(
         type=_choice("create", "append", "overwrite", "upsert"),
         help="For a table that exists [create].",
     ),
-    _list_option("--accept", "KIND", f"Let values change, for a kind of finding: {', '.join(ACCEPTING)}."),
-    _list_option(
+    list_option("--accept", "KIND", f"Let values change, for a kind of finding: {', '.join(ACCEPTING)}."),
+    list_option(
         "--reject", "KIND", f"Set such rows aside instead. Also for {Kind.NO_PARTITION} and {Kind.MALFORMED}."
     ),
-    click.option(
-        "--max-rejects", type=click.IntRange(0), metavar="N", help="Stop past N rejects in a table [10000]."
-    ),
+    max_rejects,
     _pair_option("--rename", metavar="COLUMN=NAME", help="A column's name in the target."),
     _pair_option("--type", metavar="COLUMN=TYPE", help="A column's DolphinDB type."),
     click.option(
         "--engine", type=_choice("OLAP", "TSDB", "PKEY", "IOTDB"), help="The engine of a new table."
     ),
-    _list_option(
-        "--partition-by", "LEVELS", "Such as DATE:time,HASH:sym:10; or none, for a dimension table."
-    ),
-    _list_option("--sort-columns", "COLUMNS", "TSDB's sortColumns."),
+    list_option("--partition-by", "LEVELS", "Such as DATE:time,HASH:sym:10; or none, for a dimension table."),
+    list_option("--sort-columns", "COLUMNS", "TSDB's sortColumns."),
     click.option("--keep-duplicates", type=_choice("ALL", "FIRST", "LAST"), help="TSDB's keepDuplicates."),
-    _list_option("--primary-key", "COLUMNS", "The columns that identify a row, for PKEY."),
+    list_option("--primary-key", "COLUMNS", "The columns that identify a row, for PKEY."),
 )
 running = together(
     click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Workers [the cores, plus one]."),

@@ -28,9 +28,9 @@ def _statements(context: click.Context, _: click.Parameter, values: tuple[str, .
     "--max-rows", type=click.IntRange(1), metavar="N", help="Most rows of a SELECT to show [10000]."
 )
 @click.option("--yes", "-y", is_flag=True, help="On a terminal, do not ask before rows or files are removed.")
-@click.option("--accept", metavar="KIND", multiple=True, help="In COPY, let values change, as `load` does.")
-@click.option("--reject", metavar="KIND", multiple=True, help="In COPY, set such rows aside instead.")
-@click.option("--max-rejects", type=click.IntRange(0), metavar="N", help="Stop past N rejects [10000].")
+@parameters.list_option("--accept", "KIND", "In COPY, let values change, as `load` does.")
+@parameters.list_option("--reject", "KIND", "In COPY, set such rows aside instead.")
+@parameters.max_rejects
 @parameters.state
 @parameters.as_json
 def sql(**arguments: Any) -> int:

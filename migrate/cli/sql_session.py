@@ -1,52 +1,45 @@
-"""Running `sql` on a script or at a prompt, and showing its results."""
+"""Running `sql` on a script or at a prompt."""
 
 import importlib
 import json
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
 
 import click
 
-from ddbmigrate.cli.invocation import error_fields, logging_to, spare_arrow_from_importing_pandas
-from ddbmigrate.cli.text import lines, notes, table, when
+from ddbmigrate.cli.display_sql import show_statement
+from ddbmigrate.cli.failures import logging_to, print_error
+from ddbmigrate.cli.invocation import spare_arrow_from_importing_pandas
+from ddbmigrate.cli.text import when
 from ddbmigrate.commands.results import to_plain
-from ddbmigrate.commands.sql import SqlResult, StatementResult, Value, sql
+from ddbmigrate.commands.sql import SqlResult, StatementResult, sql
 from ddbmigrate.connectors.access import without_secrets
 from ddbmigrate.mappings.errors import MigrateError, UsageError
-from ddbmigrate.mappings.units import counted, printable
+from ddbmigrate.mappings.units import printable
 from ddbmigrate.volume_sql.tokens import MAX_SCRIPT_CHARACTERS, Unfinished, may_hold_keys, tokens_of
 
 
 def run(statements: Sequence[str], script: str | None, as_json: bool, yes: bool, **options: Any) -> int:
     if statements and script:
         raise click.UsageError("Give statements or --file, not both.")
-    given = {key: value for key, value in options.items() if value not in (None, ())}
-    for name in given.keys() & {"accept", "reject"}:
-        given[name] = [kind.strip() for kinds in given[name] for kind in kinds.split(",")]
+    given = {key: value for key, value in options.items() if value not in (None, [])}
     spare_arrow_from_importing_pandas()
-    if sys.stdin.isatty() and sys.stderr.isatty():
-        given["ask_password"] = cache(_ask_password)
-        given["confirm"] = None if yes else _confirm
+    if sys.stderr.isatty():
+        from ddbmigrate.cli.terminal import Terminal
+
+        given["progress"] = terminal = Terminal()
+        if sys.stdin.isatty():
+            given["ask_password"] = cache(terminal.ask_password)
+            given["confirm"] = None if yes else terminal.confirm_removal
     if statements and list(statements) != ["-"]:
         return _run_script("\n;".join(statements), None, as_json, given)
     if script or statements or not sys.stdin.isatty():
         return _run_script("", script or "-", as_json, given)
     _prompt(as_json, given)
     return 0
-
-
-def _ask_password(prompt: str) -> str:
-    return click.prompt(prompt.rstrip(": "), hide_input=True, default="", show_default=False, err=True)
-
-
-def _confirm(removal: str) -> bool:
-    try:
-        return click.confirm(printable(f"This REMOVES {removal}. Go ahead?"), err=True)
-    except click.Abort:
-        return False
 
 
 def _read(path: str) -> str:
@@ -61,66 +54,23 @@ def _read(path: str) -> str:
 
 def _run_script(text: str, path: str | None, as_json: bool, options: dict[str, Any]) -> int:
     done: list[StatementResult] = []
-    progress = _Progress()
+    terminal = options.get("progress")
 
     def on_result(result: StatementResult) -> None:
-        progress.close()
+        if terminal:
+            terminal.hide_bar()
         if not as_json:
-            click.echo(when(done, "\n") + printable(show(result)))
+            click.echo(when(done, "\n") + printable(show_statement(result)))
         done.append(result)
 
-    watched: dict[str, Any] = {"progress": progress} if sys.stderr.isatty() else {}
-    for name in filter(options.get, ("confirm", "ask_password")):
-        watched[name] = progress.pausing(options[name])
     try:
-        with logging_to(None, "sql"), progress:
-            result = sql(_read(path) if path else text, on_result=on_result, **(options | watched))
+        with logging_to(None, "sql"), terminal or nullcontext():
+            result = sql(_read(path) if path else text, on_result=on_result, **options)
     except MigrateError as error:
-        if as_json:
-            fields = {"error": to_plain(error_fields(error)), "exit_code": error.exit_code}
-            click.echo(json.dumps(to_plain(SqlResult(done)) | fields, indent=2))
-        click.echo(printable(f"Error: {error}"), err=True)
-        return error.exit_code
+        return print_error(error, as_json, **to_plain(SqlResult(done)))
     if as_json:
         click.echo(json.dumps(to_plain(result), indent=2))
     return result.exit_code
-
-
-class _Progress(ExitStack):
-    """A bar that is gone whenever a result or a question is shown."""
-
-    _terminal: Any = None
-
-    def start(self, phase: str, total_rows: int | None) -> None:
-        from ddbmigrate.cli.terminal import Terminal
-
-        self.close()
-        self._terminal = self.enter_context(Terminal())
-        self._terminal.start(phase, total_rows)
-
-    def advance(self, rows: int) -> None:
-        if self._terminal:
-            self._terminal.advance(rows)
-
-    def pausing(self, ask: Any) -> Any:
-        def paused(question: str) -> Any:
-            self.close()
-            return ask(question)
-
-        return paused
-
-
-def _cell(value: Value) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "NULL" if value is None else str(value) or "''"
-
-
-def show(result: StatementResult) -> str:
-    rows = [[_cell(value) for value in row] for row in result.rows]
-    grid = table(result.columns, rows) if rows else "  ".join(result.columns)
-    count = counted(len(rows), "row") + when(result.is_cut_off, ", and there are more: see --max-rows")
-    return lines(grid, notes(result.notes), result.message or f"({count})")
 
 
 def _is_complete(text: str) -> bool:

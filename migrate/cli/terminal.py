@@ -36,7 +36,7 @@ class Terminal:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._bar.stop()
+        self.hide_bar()
 
     def start(self, phase: str, total_rows: int | None) -> None:
         earlier, self._task = self._task, self._bar.add_task(phase, total=total_rows)
@@ -46,14 +46,27 @@ class Terminal:
     def advance(self, rows: int) -> None:
         self._bar.advance(self._task, rows)
 
+    def hide_bar(self) -> None:
+        """Until the next phase starts."""
+        if self._bar.live.is_started:
+            self._bar.stop()
+
     def ask_password(self, prompt: str) -> str:
         with self._question:
-            self._bar.stop()
+            self.hide_bar()
             return click.prompt(
                 prompt.rstrip(": "), hide_input=True, default="", show_default=False, err=True
             )
 
     def confirm(self, proposal: Proposal) -> bool:
-        self._bar.stop()
+        self.hide_bar()
         click.echo(printable(show_proposal(proposal)) + "\n", err=True)
         return click.confirm("Go ahead?", default=not (proposal.removals or proposal.doubts), err=True)
+
+    def confirm_removal(self, removal: str) -> bool:
+        """Ctrl-C is a no, so that the `sql` prompt goes on."""
+        self.hide_bar()
+        try:
+            return click.confirm(printable(f"This REMOVES {removal}. Go ahead?"), err=True)
+        except click.Abort:
+            return False

@@ -1,0 +1,18 @@
+"""The result of one statement of `sql` as text."""
+
+from ddbmigrate.cli.text import lines, notes, table, when
+from ddbmigrate.commands.sql import StatementResult, Value
+from ddbmigrate.mappings.units import counted
+
+
+def _cell(value: Value) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "NULL" if value is None else str(value) or "''"
+
+
+def show_statement(result: StatementResult) -> str:
+    rows = [[_cell(value) for value in row] for row in result.rows]
+    grid = table(result.columns, rows) if rows else "  ".join(result.columns)
+    count = counted(len(rows), "row") + when(result.is_cut_off, ", and there are more: see --max-rows")
+    return lines(grid, notes(result.notes), result.message or f"({count})")

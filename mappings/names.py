@@ -36,6 +36,7 @@ def legal_names(names: Iterable[str], prefix: str = "c") -> list[str]:
     names = list(names)
     chosen: dict[int, str] = {}
     taken: set[str] = set()
+    last_number: dict[str, int] = {}
     for position, name in enumerate(names):
         if is_legal(name) and name.lower() not in taken:
             taken.add(name.lower())
@@ -44,10 +45,9 @@ def legal_names(names: Iterable[str], prefix: str = "c") -> list[str]:
         if position in chosen:
             continue
         candidate = base = legal_name(name, prefix)
-        number = 1
         while candidate.lower() in taken:
-            number += 1
-            candidate = f"{base[: MAX_NAME_LENGTH - 8]}_{number}"
+            last_number[base] = last_number.get(base, 1) + 1
+            candidate = f"{base[: MAX_NAME_LENGTH - 8]}_{last_number[base]}"
         taken.add(candidate.lower())
         chosen[position] = candidate
     return [chosen[position] for position in range(len(names))]

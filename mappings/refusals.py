@@ -14,31 +14,25 @@ from ddbmigrate.mappings.types import DdbType
 _SCHEME_TYPES = {"CHAR", "SHORT", "INT", "DATE", "MONTH", "TIME", "MINUTE", "SECOND", "SYMBOL", "STRING"}
 _HASH_TYPES = _SCHEME_TYPES | {"LONG", "UUID", "IPADDR", "INT128"}
 _FINE_TIMES = {"TIME", "TIMESTAMP", "NANOTIME", "NANOTIMESTAMP"}
+_SORTED_FAMILIES = ("integer", "instant", "clock", "text", "decimal")
 _IOTANY_FAMILIES = ("bool", "integer", "float", "text")
 
 
 def can_partition(column_type: DdbType, level: Level) -> bool:
-    if column_type.is_array or level.type.name not in (
-        _HASH_TYPES if level.kind == "HASH" else _SCHEME_TYPES
-    ):
+    allowed = _HASH_TYPES if level.kind == "HASH" else _SCHEME_TYPES
+    if column_type.is_array or level.type.name not in allowed:
         return False
     if column_type.family in ("instant", "clock"):
         return is_finer(column_type, level.type)
     return column_type == level.type or column_type.family == level.type.family == "text"
 
 
-def can_sort(column_type: DdbType) -> bool:
-    return not column_type.is_array and column_type.family in (
-        "integer",
-        "instant",
-        "clock",
-        "text",
-        "decimal",
-    )
+def _can_sort(column_type: DdbType) -> bool:
+    return not column_type.is_array and column_type.family in _SORTED_FAMILIES
 
 
 def can_be_sort_key(column_type: DdbType) -> bool:
-    return can_sort(column_type) and column_type.name not in _FINE_TIMES
+    return _can_sort(column_type) and column_type.name not in _FINE_TIMES
 
 
 def can_be_primary_key(column_type: DdbType) -> bool:
@@ -85,7 +79,7 @@ def _name_problems(design: TableDesign) -> Iterator[str]:
         *iotany,
         *design.compression,
     ):
-        if name not in design.names:
+        if name not in design.types:
             yield f"{name!r} is not among its columns ({', '.join(design.names)})"
 
 
@@ -144,7 +138,7 @@ def _sort_problems(design: TableDesign) -> Iterator[str]:
     sort_key = design.sort_columns[:-1] or design.sort_columns
     for name in design.sort_columns:
         column_type = design.type_of(name)
-        if not can_sort(column_type) or (engine == "IOTDB" and column_type.family == "decimal"):
+        if not _can_sort(column_type) or (engine == "IOTDB" and column_type.family == "decimal"):
             yield f"{name} is {column_type}, which cannot be a sort column"
         if name in sort_key and not can_be_sort_key(column_type):
             yield f"{name} is {column_type}, which can only be the last of several sort columns"

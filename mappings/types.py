@@ -55,7 +55,7 @@ _TRAITS = {
     "DECIMAL128": _Traits(39, "decimal", 16, None),
 }
 TYPE_NAMES = {traits.code: name for name, traits in _TRAITS.items()}
-ARRAY_CODE_OFFSET = 64
+_ARRAY_CODE_OFFSET = 64
 _SPELLING = re.compile(r"\s*(\w+)\s*(?:\(\s*(\d{1,3})\s*\))?\s*(\[\s*\])?\s*")
 
 
@@ -90,13 +90,22 @@ class DdbType:
             )
         return parsed
 
+    @classmethod
+    def from_code(cls, code: int) -> "DdbType | None":
+        """The type with this number in DolphinDB, if it is one of ours. The number does not give a scale."""
+        is_array = code >= _ARRAY_CODE_OFFSET
+        name = TYPE_NAMES.get(code - _ARRAY_CODE_OFFSET * is_array)
+        if name is None or (is_array and not cls(name).fits_in_array):
+            return None
+        return cls(name, is_array=is_array)
+
     def __str__(self) -> str:
         scale = f"({self.scale})" if self.name in DECIMAL_DIGITS else ""
         return f"{self.name}{scale}{'[]' if self.is_array else ''}"
 
     @property
     def code(self) -> int:
-        return _TRAITS[self.name].code + ARRAY_CODE_OFFSET * self.is_array
+        return _TRAITS[self.name].code + _ARRAY_CODE_OFFSET * self.is_array
 
     @property
     def family(self) -> Family:

@@ -1,6 +1,7 @@
 """The self-test's trials of whether calls do what ddbmigrate takes them to."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -13,9 +14,15 @@ from ddbmigrate.connectors.dolphindb.encode import encode_table
 from ddbmigrate.connectors.dolphindb.endpoint import SharedKind
 from ddbmigrate.connectors.dolphindb.faults import Refusal
 from ddbmigrate.connectors.dolphindb.samples import edge_values
-from ddbmigrate.connectors.dolphindb.scratch import Scratch, append, expect_described, read_back
+from ddbmigrate.connectors.dolphindb.scratch import (
+    Scratch,
+    append,
+    expect_described,
+    keyed_design,
+    keyed_rows,
+    read_back,
+)
 from ddbmigrate.connectors.dolphindb.target import ServerTarget
-from ddbmigrate.connectors.dolphindb.value_trials import keyed_design, keyed_rows
 from ddbmigrate.connectors.target import AtLeast
 from ddbmigrate.mappings.design import WHOLE_TABLE, Column, Engine, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import CountMismatch, MigrateError
@@ -28,6 +35,10 @@ _PRICES = pa.array([1.5, 2.5, 3.5])
 _PRICE = Column("price", DOUBLE)
 
 
+def _sorted_values(batches: Iterable[pa.RecordBatch]) -> list[int]:
+    return sorted(n for batch in batches for n in batch.column(0).to_pylist())
+
+
 def _check_scopes(target: ServerTarget, design: TableDesign, rows: pa.RecordBatch) -> None:
     """The server must put each row in the partition that we predict, at every level."""
     for level, name in enumerate(design.partition_columns):
@@ -36,9 +47,9 @@ def _check_scopes(target: ServerTarget, design: TableDesign, rows: pa.RecordBatc
         expect(target.counts(design, level), expected, f"rows per partition of {name}")
         for scope, count in expected.items():
             expect(target.count(design, scope), count, f"rows in {scope}")
-            found = [n for batch in target.read(design, scope, ["id"]) for n in batch["id"].to_pylist()]
+            found = _sorted_values(target.read(design, scope, ["id"]))
             ids = [n for n, key in zip(rows["id"].to_pylist(), keys, strict=True) if key == scope.key]
-            expect(sorted(found), ids, f"ids in {scope}")
+            expect(found, ids, f"ids in {scope}")
 
 
 def partitions(scratch: Scratch) -> Verdict:
@@ -124,10 +135,7 @@ def deleting(engine: Engine, scratch: Scratch) -> Verdict:
     append(target, design, rows)
     keys = rows.select(["id", "sym"])[:2]
     for match, ids in ((keys, [0, 1]), (keys[:1], [0]), (AtLeast("id", 2), [2, 3])):
-        found = [
-            n for batch in target.find(design, WHOLE_TABLE, match, ["id"]) for n in batch["id"].to_pylist()
-        ]
-        expect(sorted(found), ids, "ids found")
+        expect(_sorted_values(target.find(design, WHOLE_TABLE, match, ["id"])), ids, "ids found")
     target.delete(design, WHOLE_TABLE, keys)
     expect(read_back(target, design)["id"].to_pylist(), [2, 3], "ids left after deleting")
     expect(target.count(design, WHOLE_TABLE), 2, "rows after deleting")
@@ -179,15 +187,13 @@ def widening_pkey(scratch: Scratch) -> Verdict:
 def reserved_names(scratch: Scratch) -> Verdict:
     names = ("e", "DATE", "VALUE", "end")
     design = keyed_design("TSDB", "reserved", *(Column(name, INT, "a comment") for name in names))
-    target, design = (
-        scratch.target,
-        scratch.create(replace(design, compression=dict.fromkeys(names, "delta"))),
-    )
+    target = scratch.target
+    design = scratch.create(replace(design, compression=dict.fromkeys(names, "delta")))
     rows = keyed_rows(design, *(pa.array([n, n + 10], INT.arrow) for n in range(len(names))))
     append(target, design, rows)
     for number, name in enumerate(names):
         found = target.find(design, WHOLE_TABLE, AtLeast(name, 10), [name])
-        expect([n for batch in found for n in batch[name].to_pylist()], [number + 10], f"column {name}")
+        expect(_sorted_values(found), [number + 10], f"column {name}")
     return "ok", f"columns named {', '.join(names)} are read and compared as columns"
 
 

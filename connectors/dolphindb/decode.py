@@ -2,7 +2,7 @@
 
 import struct
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,10 @@ import pyarrow.compute as pc
 
 from ddbmigrate.connectors.dolphindb import objects
 from ddbmigrate.connectors.dolphindb.incoming import Garbled, Incoming
-from ddbmigrate.mappings.buffers import Numbers, from_numpy, offsets_of, raw_values
+from ddbmigrate.mappings.buffers import Numbers, from_numpy, raw_values
+from ddbmigrate.mappings.convert.layouts import byte_parts, from_byte_parts
 from ddbmigrate.mappings.stored import from_stored, stored_dtype, to_stored
-from ddbmigrate.mappings.types import (
-    ARRAY_CODE_OFFSET,
-    BOOL,
-    DECIMAL_DIGITS,
-    INT,
-    LONG,
-    SYMBOL,
-    TYPE_NAMES,
-    DdbType,
-)
+from ddbmigrate.mappings.types import BOOL, DECIMAL_DIGITS, INT, LONG, SYMBOL, DdbType
 
 _PLAIN_SCALARS = {BOOL.code: "<b", INT.code: "<i", LONG.code: "<q"}
 _MAX_DEPTH = 16
@@ -146,15 +138,13 @@ class Decoder:
         return self._typed(code, rows)
 
     def _typed(self, code: int, rows: int) -> Vector:
-        is_array = code >= ARRAY_CODE_OFFSET
-        name = TYPE_NAMES.get(code - ARRAY_CODE_OFFSET * is_array)
-        if name is None or (is_array and not DdbType(name).fits_in_array):
+        if (ddb_type := DdbType.from_code(code)) is None:
             raise Garbled(f"it holds values of the unknown type {code}")
-        scale = self._incoming.unpack("<I")[0] if name in DECIMAL_DIGITS else 0
-        if scale > DECIMAL_DIGITS.get(name, 0):
-            raise Garbled(f"it holds a {name} of scale {scale}")
-        ddb_type = DdbType(name, scale, is_array)
-        if is_array:
+        if ddb_type.family == "decimal":
+            ddb_type = replace(ddb_type, scale=self._incoming.unpack("<I")[0])
+            if ddb_type.scale > DECIMAL_DIGITS[ddb_type.name]:
+                raise Garbled(f"it holds a {ddb_type.name} of scale {ddb_type.scale}")
+        if ddb_type.is_array:
             array = self._arrays(ddb_type.element, rows)
         elif ddb_type.family == "text":
             array = _empty_as_null(self._incoming.strings(rows), pa.string())
@@ -192,9 +182,8 @@ class Decoder:
 
 
 def _empty_as_null(binary: pa.Array, arrow_type: pa.DataType) -> pa.Array:
-    offsets = offsets_of(binary)
-    validity = from_numpy(offsets[1:] != offsets[:-1]).buffers()[1]
-    return pa.Array.from_buffers(arrow_type, len(binary), [validity, *binary.buffers()[1:]])
+    offsets, data = byte_parts(binary)
+    return from_byte_parts(offsets, data, arrow_type, offsets[1:] == offsets[:-1])
 
 
 def _fixed_width(data: Numbers, ddb_type: DdbType) -> pa.Array:

@@ -15,6 +15,7 @@ UNKNOWN_FUNCTION = re.compile(r"(?i)(?:can't|cannot) recognize (?:function|the t
 _CLUSTER_TROUBLE = re.compile(
     r"<(?:NotLeader|UnknownLeader|(?:DataNode|Controller)Not(?:Avail|Ready)|ChunkInRecovery)>"
 )
+SELF_TEST_REMEDY = "Run `ddbmigrate doctor --self-test`, and report its output."
 _SHOWN_CHARACTERS = 600
 
 

@@ -10,6 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from ddbmigrate.mappings.buffers import Numbers
+from ddbmigrate.mappings.convert.layouts import from_byte_parts
 
 MAX_OBJECT_BYTES = 2**31 - 1  # DolphinDB's limit for a vector, and Arrow's for an array of text
 _BUFFER_BYTES = 1 << 18
@@ -107,7 +108,7 @@ class Incoming:
             data.append(window[window != 0])
             size += len(data[-1])
             self._start += len(window)
-        return _binary(np.concatenate(ends), np.concatenate(data))
+        return from_byte_parts(np.concatenate(ends), np.concatenate(data), pa.binary())
 
     def blobs(self, count: int) -> pa.Array:
         """Values that follow their 32-bit length, as a binary array without nulls."""
@@ -127,11 +128,8 @@ class Incoming:
             data.append(content)
             lengths.append(found)
             count -= len(found)
-        return _binary(np.cumsum(np.concatenate(lengths), dtype=np.int32), np.concatenate(data))
-
-
-def _binary(offsets: Numbers, data: Numbers) -> pa.Array:
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
+        offsets = np.cumsum(np.concatenate(lengths), dtype=np.int32)
+        return from_byte_parts(offsets, np.concatenate(data), pa.binary())
 
 
 def _walk(window: Numbers, limit: int) -> tuple[Numbers, Numbers]:

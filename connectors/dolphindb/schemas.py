@@ -7,10 +7,11 @@ from typing import Any
 
 from ddbmigrate.connectors.dolphindb import objects, scripts
 from ddbmigrate.connectors.dolphindb.decode import Vector, as_list
+from ddbmigrate.connectors.dolphindb.faults import SELF_TEST_REMEDY
 from ddbmigrate.connectors.dolphindb.server import Server
 from ddbmigrate.mappings.design import Column, Level, Scheme, TableDesign
 from ddbmigrate.mappings.errors import TargetError, UsageError
-from ddbmigrate.mappings.types import ARRAY_CODE_OFFSET, DECIMAL_DIGITS, DOUBLE, TYPE_NAMES, DdbType
+from ddbmigrate.mappings.types import DOUBLE, TYPE_NAMES, DdbType
 
 Schema = dict[str, Any]
 _ENGINES = ("OLAP", "TSDB", "PKEY", "IOTDB")
@@ -24,8 +25,8 @@ def _understood(where: str) -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError, UsageError) as error:
-        remedy = "Run `ddbmigrate doctor --self-test`, and report its output."
-        raise TargetError(f"the server's schema() is not as expected ({error!r})", where, remedy) from None
+        problem = f"the server's schema() is not as expected ({error!r})"
+        raise TargetError(problem, where, SELF_TEST_REMEDY) from None
 
 
 def ask_scheme(server: Server, path: str) -> Scheme:
@@ -138,12 +139,11 @@ def _column_type(definition: Schema, where: str) -> DdbType:
     code = definition["typeInt"]
     if code == objects.IOTANY:
         return DOUBLE
-    is_array = code >= ARRAY_CODE_OFFSET
-    name = TYPE_NAMES.get(code - ARRAY_CODE_OFFSET * is_array)
-    if name is None or (is_array and not DdbType(name).fits_in_array):
+    if (found := DdbType.from_code(code)) is None:
         problem = f"column {definition['name']} is {definition['typeString']}, which is not supported"
         raise TargetError(problem, where, "Use a table without that column.")
-    if name not in DECIMAL_DIGITS:
-        return DdbType(name, is_array=is_array)
+    if found.family != "decimal":
+        return found
     spelled = _SCALE.search(definition["typeString"])
-    return DdbType.parse(f"{name}({spelled[1] if spelled else definition['extra']}){'[]' * is_array}")
+    scale = spelled[1] if spelled else definition["extra"]
+    return DdbType.parse(f"{found.name}({scale}){'[]' * found.is_array}")

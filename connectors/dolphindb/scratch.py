@@ -1,9 +1,10 @@
-"""The self-test's own databases, shared tables and catalog, under a random name."""
+"""The self-test's own databases, shared tables and catalog, under a random name, and the tables in them."""
 
 import secrets
 from contextlib import closing
 from dataclasses import fields, replace
 
+import numpy as np
 import pyarrow as pa
 
 from ddbmigrate.connectors.dolphindb import scripts
@@ -11,8 +12,13 @@ from ddbmigrate.connectors.dolphindb.checks import Verdict, expect
 from ddbmigrate.connectors.dolphindb.endpoint import SharedKind
 from ddbmigrate.connectors.dolphindb.server import Server
 from ddbmigrate.connectors.dolphindb.target import ServerTarget
-from ddbmigrate.mappings.design import WHOLE_TABLE, Scope, TableDesign
+from ddbmigrate.mappings.design import WHOLE_TABLE, Column, Engine, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import MigrateError
+from ddbmigrate.mappings.types import DATE, INT, TIMESTAMP
+
+_DAY = 19_723
+_DAY_START_MS = _DAY * 86_400_000
+_LEVELS = (Level("HASH", INT, buckets=2), Level("VALUE", DATE, (_DAY,)))
 
 
 class Scratch:
@@ -62,6 +68,26 @@ class Scratch:
             except MigrateError as error:
                 left.append(f"{place} ({error.problem})")
         return ("failed", f"remove by hand: {'; '.join(left)}") if left else ("ok", f"{self.name}* is gone")
+
+
+def keyed_design(engine: Engine, name: str, *columns: Column) -> TableDesign:
+    """A table that every engine takes: `id` and `ts`, then these columns."""
+    return TableDesign(
+        name,
+        (Column("id", INT), Column("ts", TIMESTAMP), *columns),
+        Scheme(engine, _LEVELS),
+        engine.lower(),
+        ("id", "ts"),
+        sort_columns=("id", "ts") if engine in ("TSDB", "IOTDB") else (),
+        primary_key=("id", "ts") if engine == "PKEY" else (),
+        latest_key_cache=engine == "IOTDB",
+    )
+
+
+def keyed_rows(design: TableDesign, *arrays: pa.Array) -> pa.RecordBatch:
+    ids = np.arange(len(arrays[0]), dtype=np.int32)
+    times = pa.array(ids.astype(np.int64) + _DAY_START_MS, TIMESTAMP.arrow)
+    return pa.record_batch([pa.array(ids), times, *arrays], schema=design.arrow_schema)
 
 
 def append(

@@ -137,9 +137,8 @@ def create_database(path: str, scheme: Scheme) -> str:
 
 def _by_column(entries: Mapping[str, str]) -> str:
     keys = (text(name) if is_reserved(name) else identifier(name) for name in entries)
-    return (
-        f"{{{','.join(f'{key}:{text(entry)}' for key, entry in zip(keys, entries.values(), strict=True))}}}"
-    )
+    pairs = (f"{key}:{text(entry)}" for key, entry in zip(keys, entries.values(), strict=True))
+    return "{" + ",".join(pairs) + "}"
 
 
 def _shape(design: TableDesign) -> str:

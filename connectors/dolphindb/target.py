@@ -16,7 +16,7 @@ from ddbmigrate.connectors.dolphindb.connection import Connection
 from ddbmigrate.connectors.dolphindb.decode import Table, as_list
 from ddbmigrate.connectors.dolphindb.encode import encode_table
 from ddbmigrate.connectors.dolphindb.endpoint import SharedKind
-from ddbmigrate.connectors.dolphindb.faults import Refusal
+from ddbmigrate.connectors.dolphindb.faults import SELF_TEST_REMEDY, Refusal
 from ddbmigrate.connectors.dolphindb.fence import fence, identify
 from ddbmigrate.connectors.dolphindb.literals import identifier
 from ddbmigrate.connectors.dolphindb.releases import engines_of, parse_release
@@ -32,7 +32,6 @@ from ddbmigrate.mappings.errors import TargetError, UsageError
 from ddbmigrate.mappings.refusals import check_database_takes, check_design
 from ddbmigrate.mappings.types import DdbType
 
-_SELF_TEST = "Run `ddbmigrate doctor --self-test`, and report its output."
 _WIDEN_PKEY = (
     "Load it anew with `ddbmigrate load --mode overwrite`. "
     "A TSDB table with `keep_duplicates: LAST` also merges by key, and can gain columns."
@@ -168,7 +167,7 @@ class ServerTarget:
             returned = connection.ask(scripts.BATCH, Table).columns
         for name, ddb_type in zip(sent.schema.names, types, strict=True):
             if not same_values(sent[name], typed(returned.get(name), ddb_type, self.address)):
-                raise TargetError(f"{ddb_type} values came back changed", self.address, _SELF_TEST)
+                raise TargetError(f"{ddb_type} values came back changed", self.address, SELF_TEST_REMEDY)
         self._rehearsed.update(types)
 
     def add_partitions(self, design: TableDesign, level: int, keys: Sequence[Key]) -> None:

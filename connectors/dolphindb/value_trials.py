@@ -13,37 +13,21 @@ from ddbmigrate.connectors.dolphindb import scripts
 from ddbmigrate.connectors.dolphindb.checks import Verdict, expect
 from ddbmigrate.connectors.dolphindb.decode import Vector
 from ddbmigrate.connectors.dolphindb.samples import EVERY_TYPE, LITERALS, edge_values, same_values
-from ddbmigrate.connectors.dolphindb.scratch import Scratch, append, expect_described, read_back
+from ddbmigrate.connectors.dolphindb.scratch import (
+    Scratch,
+    append,
+    expect_described,
+    keyed_design,
+    keyed_rows,
+    read_back,
+)
 from ddbmigrate.connectors.dolphindb.sdk import sdk_session
 from ddbmigrate.mappings.convert import convert
-from ddbmigrate.mappings.design import Column, Engine, Level, Scheme, TableDesign
+from ddbmigrate.mappings.design import Column, Engine, TableDesign
 from ddbmigrate.mappings.errors import MigrateError
-from ddbmigrate.mappings.types import DATE, DOUBLE, FLOAT, INT, LONG, STRING, SYMBOL, TIMESTAMP, DdbType
+from ddbmigrate.mappings.types import DOUBLE, FLOAT, INT, LONG, STRING, SYMBOL, DdbType
 
 Values = Mapping[DdbType, pa.Array]
-_DAY = 19_723
-_DAY_START_MS = _DAY * 86_400_000
-_LEVELS = (Level("HASH", INT, buckets=2), Level("VALUE", DATE, (_DAY,)))
-
-
-def keyed_design(engine: Engine, name: str, *columns: Column) -> TableDesign:
-    """A table that every engine takes: `id` and `ts`, then these columns."""
-    return TableDesign(
-        name,
-        (Column("id", INT), Column("ts", TIMESTAMP), *columns),
-        Scheme(engine, _LEVELS),
-        engine.lower(),
-        ("id", "ts"),
-        sort_columns=("id", "ts") if engine in ("TSDB", "IOTDB") else (),
-        primary_key=("id", "ts") if engine == "PKEY" else (),
-        latest_key_cache=engine == "IOTDB",
-    )
-
-
-def keyed_rows(design: TableDesign, *arrays: pa.Array) -> pa.RecordBatch:
-    ids = np.arange(len(arrays[0]), dtype=np.int32)
-    times = pa.array(ids.astype(np.int64) + _DAY_START_MS, TIMESTAMP.arrow)
-    return pa.record_batch([pa.array(ids), times, *arrays], schema=design.arrow_schema)
 
 
 def _store(scratch: Scratch, engine: Engine, name: str, values: Values) -> TableDesign:

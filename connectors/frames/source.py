@@ -93,10 +93,6 @@ def _may_hold_null(column: pa.ChunkedArray) -> bool:
 
 
 def _within(flaws: list[Flaw], first: int, count: int) -> list[Flaw]:
-    found = []
-    for flaw in flaws:
-        low, high = np.searchsorted(flaw.rows, [first, first + count]).tolist()
-        if low < high:
-            originals = None if flaw.originals is None else flaw.originals[low:high]
-            found.append(replace(flaw, rows=flaw.rows[low:high] - first, originals=originals))
-    return found
+    """For `count` rows from `first`, counted from there."""
+    cut = (flaw.narrowed(np.arange(*np.searchsorted(flaw.rows, [first, first + count]))) for flaw in flaws)
+    return [replace(flaw, rows=flaw.rows - first) for flaw in cut if flaw]

@@ -55,9 +55,7 @@ def unscaled(values: pa.Array) -> pa.Array:
 
 def _wide_scalar(number: int) -> pa.Scalar:
     limited = max(-(10**WIDEST), min(number, 10**WIDEST))
-    return pa.Array.from_buffers(_WIDE, 1, [None, pa.py_buffer(limited.to_bytes(32, "little", signed=True))])[
-        0
-    ]
+    return from_numpy(np.frombuffer(limited.to_bytes(32, "little", signed=True), "V32"), _WIDE)[0]
 
 
 def _shifted(numbers: pa.Array, places: int) -> pa.Array:

@@ -79,6 +79,7 @@ def test_nearest_legal_names():
 
 def test_a_renamed_column_never_takes_the_name_of_another():
     assert legal_names(["a b", "a", "A", "a_b", "A_2"]) == ["a_b_2", "a", "A_3", "a_b", "A_2"]
+    assert legal_names(["цена", "c_3", "объём", "дата"]) == ["c", "c_3", "c_2", "c_4"]
 
 
 @given(st.lists(st.text("aA_2 é", max_size=3) | st.text() | st.just("x" * 100), max_size=8))

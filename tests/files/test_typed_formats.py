@@ -186,6 +186,18 @@ def test_the_index_of_a_fixed_frame_is_read_by_range(tmp_path):
     assert peak < 4 * rows
 
 
+def test_a_frame_under_another_frames_key_is_a_table_too(tmp_path):
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        for number, key in enumerate(["ticks", "ticks/y2024", "ticks/meta/sym/meta"]):
+            file.create_group(key).attrs["pandas_type"] = np.bytes_("series")
+            file[f"{key}/index"], file[f"{key}/values"] = [0], [number]
+    tables = read_all(tmp_path / "t.h5")
+    assert {name: table.values["value"] for name, table in tables.items()} == {
+        "ticks": [0],
+        "ticks_y2024": [1],
+    }
+
+
 def test_an_empty_frame_with_index_levels(tmp_path):
     with h5py.File(tmp_path / "t.h5", "w") as file:
         group = file.create_group("s")

@@ -42,7 +42,8 @@ def to_arrow(values: Numbers, encoding: str | None, where: str) -> pa.Array:
         return pa.StructArray.from_arrays(
             [to_arrow(v, encoding, where) for v in (values.real, values.imag)], ["r", "i"]
         )
-    element = (dtype.metadata or {}).get("vlen")  # how h5py marks values of varying length
+    # This is how h5py marks values of varying length.
+    element = dtype.metadata.get("vlen") if dtype.metadata else None
     if dtype.kind == "S" or element in (str, bytes):
         return decoded(pa.array(np.ascontiguousarray(values), pa.binary()), encoding, where)
     if element is not None:

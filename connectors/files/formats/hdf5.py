@@ -1,7 +1,9 @@
 """HDF5 datasets: compound ones by member, matrices by column, and tables that pandas wrote."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from typing import Any
 
 from ddbmigrate.connectors.access import import_extra, unknown_name
@@ -14,6 +16,8 @@ from ddbmigrate.connectors.files.pieces import Context, Part, TypedFile, check_w
 from ddbmigrate.mappings.errors import SourceError
 
 _PANDAS_MARK = "pandas_type"
+_PYTABLES_INDEX = re.compile(r"(^|/)_i_")
+_CATEGORIES = re.compile(r"/meta/[^/]+/meta$")
 
 
 @contextmanager
@@ -28,14 +32,18 @@ def _opened(file: DataFile) -> Iterator[Any]:
 
 def sections(file: DataFile, context: Context) -> list[str]:
     found: list[str] = []
-    frames: list[str] = []
+    frames: set[str] = set()
 
     def visit(name: str, node: Any) -> None:
-        if name.startswith(tuple(frames)) or "/_i_" in f"/{name}":  # PyTables keeps its indexes under _i_
+        if _PYTABLES_INDEX.search(name):
             return
-        if _PANDAS_MARK in node.attrs:
-            frames.append(f"{name}/")
-            found.append(name)
+        is_in_frame = not frames.isdisjoint(map(str, PurePosixPath(name).parents))
+        if _PANDAS_MARK in node.attrs:  # a frame's key may lie under another's
+            if not (is_in_frame and _CATEGORIES.search(name)):
+                frames.add(name)
+                found.append(name)
+        elif is_in_frame:
+            return
         elif getattr(node, "shape", None):
             found.append(name)
         elif hasattr(node, "shape"):

@@ -77,8 +77,8 @@ def _in_order(names: list[str], order: list[str], read: Reader) -> Callable[[int
 
 
 def _open_table(group: Any, file: DataFile) -> TypedFile:
-    table, read = group["table"], _table_reader(group, file)
-    return read_by_range(len(table), table.nbytes, read)
+    read = _table_reader(group, file)
+    return read_by_range(len(group["table"]), group["table"].nbytes, read)
 
 
 def _table_reader(group: Any, file: DataFile) -> Callable[[int, int], Columns]:
@@ -86,18 +86,18 @@ def _table_reader(group: Any, file: DataFile) -> Callable[[int, int], Columns]:
     if attribute_of(table, "index_kind") == "date":  # stored in a type that h5py cannot read
         raise SourceError("the index holds Python dates", file.name, "Save it after pandas.to_datetime().")
     info = attribute_of(group, "info") or {}
-    members = [_member(member, info.get(member, {}), group, file) for member in table.dtype.names]
+    members = {member: _member(member, info.get(member, {}), group, file) for member in table.dtype.names}
 
     def read(start: int, stop: int) -> list[pa.Array]:
         records = read_rows(table, start, stop)
         return [
             convert(values)
-            for member, (names, convert) in zip(records.dtype.names, members, strict=True)
+            for member, (names, convert) in members.items()
             for values in records[member].reshape(len(records), len(names)).T
         ]
 
     order = [_name(label) for _, labels in attribute_of(group, "non_index_axes") or () for label in labels]
-    return _in_order([name for names, _ in members for name in names], order, read)
+    return _in_order([name for names, _ in members.values() for name in names], order, read)
 
 
 def _member(

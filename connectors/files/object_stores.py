@@ -57,7 +57,9 @@ def store_settings(scheme: str, options: Mapping[str, str]) -> dict[str, Any]:
     settings: dict[str, Any] = {**keys, "anonymous": anonymous, "region": region or "us-east-1"}
     if endpoint:
         protocol, _, host = endpoint.rstrip("/").rpartition("://")
-        settings |= {"endpoint_override": host, "scheme": protocol or "https"}
+        if protocol.lower() not in ("", "http", "https"):
+            raise UsageError("the endpoint is not an HTTP address", remedy="Write it as https://host:port.")
+        settings |= {"endpoint_override": host, "scheme": protocol.lower() or "https"}
         # OSS and COS want the bucket in the host name, which a numeric address cannot take.
         settings["force_virtual_addressing"] = scheme != "s3" and not re.fullmatch(r"[\d.:]+", host)
     return settings

@@ -21,8 +21,9 @@ PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try
 _TIMEOUT_SECONDS = 60
 _PASSING_STATUS = (408, 429, 500, 502, 503, 504)
 _SIGNING = re.compile(
-    r"(?i)^(x-|q-|s[a-z]{1,2}$)|sig|token|key|secret|pass|pwd|auth|expires|policy|credential"
+    r"(?i)^[xq]-|sig(?!nal)|token|key(?!word)|secret|pass|pwd|auth(?!ors?$)|expires|policy|credential"
 )
+_AZURE_SIGNING = re.compile(r"s(?:[eiprstv]|dd|es|ip|k[estv]|pr|rt)")  # only beside `sig`
 _SAFE_IN_URL = "%/:=&?~+!$,;'@()*[]"
 
 
@@ -46,9 +47,7 @@ class Download:
         self._path = unquote(parts.path)
         place = f"{parts.scheme}://{host}{quote(parts.path, _SAFE_IN_URL)}"
         self._request_url = f"{place}?{quote(parts.query, _SAFE_IN_URL)}" if parts.query else place
-        # A query may hold a secret under any name, yet it may be all that tells two files apart.
-        naming = sorted(pair for pair in parse_qsl(parts.query, True) if not _SIGNING.search(pair[0]))
-        self.address = f"{place}#{hashlib.sha256(repr(naming).encode()).hexdigest()[:8]}" if naming else place
+        self.address = place + _query_mark(parts.query)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Download, (self._url,)
@@ -104,6 +103,21 @@ class Download:
                 raise ConnectionError(f"{scratch.size} of {expected} bytes arrived")
             self._offered_name = response.headers.get_filename("")
         self._digest = digest.hexdigest()[:32]
+
+
+def _query_mark(query: str) -> str:
+    """A query may hold a secret under any name, yet it may be all that tells two files apart.
+
+    So it is hashed, without what signs it, which differs from one link to the same file to the next.
+    """
+    pairs = parse_qsl(query, keep_blank_values=True)
+    is_azure = "sig" in dict(pairs)
+    naming = sorted(
+        (name, value)
+        for name, value in pairs
+        if not (_SIGNING.search(name) or (is_azure and _AZURE_SIGNING.fullmatch(name)))
+    )
+    return f"#{hashlib.sha256(repr(naming).encode()).hexdigest()[:8]}" if naming else ""
 
 
 def _explain(error: Exception) -> tuple[str, bool]:

@@ -58,6 +58,32 @@ def test_a_download_is_tried_again_until_it_is_whole(web):
     )
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "is_same_file"),
+    [
+        ("sym=AAPL", "sym=MSFT", False),
+        ("st=CA", "st=NY", False),
+        ("sym=AAPL&sig=a", "sym=MSFT&sig=a", False),
+        ("signal=a", "signal=b", False),
+        ("keyword=a", "keyword=b", False),
+        ("author=a", "author=b", False),
+        ("sym=AAPL&api_key=a", "api_key=b&sym=AAPL", True),
+        ("sv=1&st=1&se=1&sp=r&spr=https&sig=a", "sv=2&st=2&se=2&sp=rl&sig=b", True),
+    ],
+)
+def test_only_what_signs_a_link_may_differ_for_one_file(web, one, other, is_same_file):
+    web.replies = [(200, parquet_bytes(), 0)] * 2
+    url = f"http://{web.host}/t.parquet"
+    with opened(f"{url}?{one}") as first, opened(f"{url}?{other}") as second:
+        assert (first.address == second.address) == is_same_file
+
+
+def test_an_endpoint_that_is_not_http():
+    keys = {"access_key": "a", "secret_key": "b", "region": "us-east-1"}
+    with pytest.raises(UsageError, match="not an HTTP address"):
+        read("s3://data/t.parquet", endpoint="ftp://127.0.0.1:1", **keys)
+
+
 def test_the_query_tells_addresses_apart_without_being_shown(web):
     web.replies, addresses = [(200, parquet_bytes(), 0)] * 2, set()
     for query in ("id=hunter2", "id=other"):

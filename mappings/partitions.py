@@ -167,7 +167,7 @@ def split(
     edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(groups)]
     for start, stop in pairwise(edges):
         codes = np.unravel_index(int(groups[start]), shape)
-        yield tuple(keys[code] for (keys, _), code in zip(coded, codes, strict=True)), rows[start:stop]
+        yield tuple(keys[int(code)] for (keys, _), code in zip(coded, codes, strict=True)), rows[start:stop]
 
 
 def value_text(value: Key, value_type: DdbType) -> str:

@@ -108,7 +108,6 @@ def test_flat_json_lines(folder, keys_in_pattern, content, block_bytes):
     path = write(folder / "t.jsonl", content)
     with (
         mock.patch.multiple(json_files, BLOCK_BYTES=block_bytes, FEWEST_RECORDS=1),
-        mock.patch.object(documents, "FEWEST_RECORDS", 1),
         mock.patch.object(flat_json, "_MAX_KEYS_IN_PATTERN", keys_in_pattern),
     ):
         assert outcome(json_files, path, 1) == outcome(json_files, path, 1 << 30)

@@ -26,6 +26,7 @@ VALUE = "value"  # the column of a record that is a bare value
 BLOCK_BYTES = 1 << 20
 _MIN_FLAT_BYTES = 16 << 10  # a smaller block is quicker to read a record at a time
 FEWEST_RECORDS, MOST_JOINED_BLOCKS = 1000, 16
+_MOST_NARROW_COLUMNS, _MOST_JOINED_CELLS = 100, 1_000_000
 _MAX_CELLS = 2_000_000
 _MAX_KEYS = 5_000
 _MAX_CHILD_TABLES = 200
@@ -43,7 +44,7 @@ def pieces_of(blocks: Iterable[list[Any] | Flat], file: DataFile, context: Conte
     """`blocks` are records, each lot from about BLOCK_BYTES of the file."""
     splitter, wanted, seen = _Splitter(file, context), context.options.rows_within(), 0
     try:
-        for block in _gathered(blocks, min(wanted.stop, FEWEST_RECORDS)):
+        for block in _gathered(blocks, context):
             if isinstance(block, Flat):
                 yield splitter.flat_piece(block)
                 continue
@@ -62,12 +63,15 @@ def pieces_of(blocks: Iterable[list[Any] | Flat], file: DataFile, context: Conte
         ) from None
 
 
-def _gathered(blocks: Iterable[list[Any] | Flat], fewest: int) -> Iterator[list[Any] | Flat]:
+def _gathered(blocks: Iterable[list[Any] | Flat], context: Context) -> Iterator[list[Any] | Flat]:
     """Each column of each lot has a fixed cost, so wide records need more than one block to a lot."""
     lots: list[list[Any]] = []
     for block in blocks:
         is_flat = isinstance(block, Flat)
         lots.append([] if isinstance(block, Flat) else block)
+        columns = len(context.column_paths)
+        is_wide = columns > _MOST_NARROW_COLUMNS and context.options.rows is None
+        fewest = min(FEWEST_RECORDS, _MOST_JOINED_CELLS // columns) if is_wide else 0
         if is_flat or sum(map(len, lots)) >= fewest or len(lots) == MOST_JOINED_BLOCKS:
             yield [*itertools.chain(*lots)]
             lots.clear()

@@ -57,7 +57,7 @@ def check_design(design: TableDesign) -> None:
     """Raise `UsageError` where DolphinDB could not create this table."""
     for check in (_name_problems, _partition_problems, _engine_problems, _sort_problems):
         for problem in check(design):
-            raise UsageError(problem, f"table {design.name}", "Change it in the plan.")
+            raise UsageError(problem, f"table {design.name}", "Change it in the plan, or by the options.")
 
 
 def _name_problems(design: TableDesign) -> Iterator[str]:
@@ -89,7 +89,9 @@ def _partition_problems(design: TableDesign) -> Iterator[str]:
         yield "it needs one to three partition levels, each on a column of its own"
     for name, level in zip(design.partition_columns, design.levels, strict=True):
         if not can_partition(design.type_of(name), level):
-            yield f"{name} is {design.type_of(name)}, which cannot go under {level.kind} of {level.type}"
+            takes = ", ".join(sorted(_HASH_TYPES if level.kind == "HASH" else _SCHEME_TYPES))
+            problem = f"{name} is {design.type_of(name)}, which cannot go under {level.kind} of {level.type}"
+            yield f"{problem}; {level.kind} takes {takes}"
         if level.kind == "HASH" and level.buckets < 1:
             yield f"the HASH level on {name} needs `buckets`"
         rising = all(low < high for low, high in pairwise(level.values))  # type: ignore[operator]

@@ -112,7 +112,7 @@ def reading(file: DataFile, *faults: type[BaseException]) -> Iterator[None]:
 
 
 def changed_meanwhile(file: DataFile) -> SourceError:
-    remedy = "Wait until it is no longer being written, then run the command again."
+    remedy = "Wait until it is no longer being written. Run the command again, with --restart if rows landed."
     return SourceError("the file changed during the run", file.name, remedy)
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ddbmigrate.connectors.source import Joining
+from ddbmigrate.connectors.source import BATCH_BYTES, Batch, Joining
 from ddbmigrate.mappings.buffers import Positions
+from ddbmigrate.pipeline.coded_text import cut_to_size
 from ddbmigrate.pipeline.inputs import Portion, read_rows
 from ddbmigrate.pipeline.run import Run
 
@@ -44,9 +45,12 @@ class Group:
 
 
 def read_group(portions: Sequence[Portion], wanted: Sequence[str], run: Run) -> Group | None:
-    """None where they must be read one by one: they have flaws, or differ in their columns."""
-    if len(portions) < 2:
-        return None
+    """None where they must be read one by one: they have flaws, differ in columns, or only look tiny."""
+    group = _joined(portions, wanted, run) if len(portions) > 1 else None
+    return group if group and len(list(cut_to_size(Batch(group.data), BATCH_BYTES))) == 1 else None
+
+
+def _joined(portions: Sequence[Portion], wanted: Sequence[str], run: Run) -> Group | None:
     if (data := _joined_by_source(portions, wanted)) is not None:
         sizes = [portion.slice.rows or 0 for portion in portions]
         starts = np.cumsum(sizes) - sizes

@@ -10,6 +10,7 @@ import numpy as np
 from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW, Batch, Slice, Source, SourceTable
 from ddbmigrate.mappings.buffers import Positions
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.pipeline.coded_text import cut_to_size
 from ddbmigrate.pipeline.copies import Copies
 from ddbmigrate.pipeline.run import Run
 from ddbmigrate.rules import RowFilter, Rules
@@ -173,7 +174,10 @@ def read_rows(
     source, part = portion.input, portion.slice
     columns = source.columns_for(wanted, portion.where)[1]
     position = portion.start
-    for batch in source.source_batches(part, columns, run, position, batch_bytes):
+    if source.rules.has_recipes:  # a rule works with several times the bytes that it reads
+        batch_bytes = max(batch_bytes // 4, 1)
+    batches = source.source_batches(part, columns, run, position, batch_bytes)
+    for batch in (piece for whole in batches for piece in cut_to_size(whole, BATCH_BYTES)):
         if portion.stop is not None:
             batch = batch.between(0, portion.stop - position)
         if batch.data.num_rows:

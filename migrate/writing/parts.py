@@ -31,8 +31,9 @@ def match_parts(load: TableLoad, rereading: Rereading) -> None:
             earlier = [] if rereading == "all" else [part for part in recorded if part.id not in outdated]
             for part in earlier:
                 load.known[part.id] = Portion(source, piece, part.filter)
-                if part.id in pending and not source.is_live:
-                    unread.append(load.known[part.id])
+                if part.id in pending:
+                    _check_filter_is_resumed(load, part, source.where)
+                    unread += [] if source.is_live else [load.known[part.id]]
             if not any(part.asked in (None, source.where) for part in earlier):
                 load.new.append(Portion(source, piece, _beyond(earlier, source)))
     work.portions = unread + load.new
@@ -46,6 +47,17 @@ def match_parts(load: TableLoad, rereading: Rereading) -> None:
             work.notes.append(
                 f"no longer in the source: {listed(names)}; rows that were loaded from there stay"
             )
+
+
+def _check_filter_is_resumed(load: TableLoad, unfinished: Part, where: str | None) -> None:
+    """Going on with the part would write rows that this command leaves out."""
+    if where not in (None, unfinished.asked):
+        earlier = f"the filter {unfinished.asked}" if unfinished.asked else "no row filter"
+        raise StateError(
+            f"an interrupted load of {unfinished.slice} had {earlier}, and is not finished",
+            f"table {load.name}",
+            "Run that command again to finish it, or load with --restart to begin anew with this filter.",
+        )
 
 
 def _check_not_renamed(load: TableLoad, gone: list[Part]) -> None:

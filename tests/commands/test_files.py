@@ -3,10 +3,15 @@
 import json
 import os
 from collections import Counter
+from unittest import mock
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv, feather
 
 import ddbmigrate
+from ddbmigrate.pipeline import inputs
 from tests.commands.test_sync import only, sync
 from tests.destinations import command
 
@@ -137,3 +142,36 @@ def test_text_that_repeats_only_in_places_arrives_as_written(tmp_path, on_stage,
         (tmp_path / "t" / f"{number}.csv").write_text("name,padding\n" + "".join(lines))
     ddbmigrate.load(tmp_path / "t", on_stage.address)
     assert on_stage.bag("t", "name") == Counter(name or None for names in files for name in names)
+
+
+@pytest.mark.parametrize("extension", ["parquet", "arrow", "csv"])
+def test_long_repeated_text_is_spelt_out_a_batch_at_a_time(tmp_path, on_stage, monkeypatch, extension):
+    monkeypatch.setattr(inputs, "BATCH_BYTES", 100_000)
+    texts = pa.DictionaryArray.from_arrays([n % 3 for n in range(2000)], [letter * 1000 for letter in "abc"])
+    table, path = pa.table({"n": range(2000), "text": texts}), tmp_path / f"t.{extension}"
+    {"parquet": pq.write_table, "arrow": feather.write_feather, "csv": csv.write_csv}[extension](table, path)
+    progress = mock.Mock()
+    ddbmigrate.load(path, on_stage.address, progress=progress)
+    assert on_stage.bag("t", "n", "text") == {(n, "abc"[n % 3] * 1000): 1 for n in range(2000)}
+    assert progress.advance.call_args_list[0] == mock.call(99)
+
+
+def test_half_of_a_surrogate_pair_is_a_malformed_line(tmp_path, on_stage):
+    (path := tmp_path / "t.jsonl").write_text('{"s": "\\ud83d\\ude00"}\n{"s": "\\ud83d"}\n')
+    with pytest.raises(ddbmigrate.UndecidedError, match=r"(?s)surrogate pair.*line 2"):
+        ddbmigrate.load(path, on_stage.address)
+    ddbmigrate.load(path, on_stage.address, reject="malformed")
+    assert on_stage.values("t", "s") == ["\N{GRINNING FACE}"]
+
+
+def test_an_interrupted_load_does_not_override_a_new_filter(folder, destination):
+    def start(phase, total_rows):
+        if phase == "Loading":
+            raise KeyboardInterrupt
+
+    with pytest.raises(ddbmigrate.MigrateError, match="stopped"):
+        ddbmigrate.load(folder, destination.address, progress=mock.Mock(start=start))
+    with pytest.raises(ddbmigrate.StateError, match="had no row filter, and is not finished"):
+        ddbmigrate.load(folder, destination.address, where="qty > 1")
+    ddbmigrate.load(folder, destination.address, where="qty > 1", restart=True)
+    assert destination.values("fills", "qty") == [2]

@@ -69,7 +69,7 @@ def _gathered(blocks: Iterable[list[Any] | Flat], context: Context) -> Iterator[
     for block in blocks:
         is_flat = isinstance(block, Flat)
         lots.append([] if isinstance(block, Flat) else block)
-        columns = len(context.column_paths)
+        columns = max(len(context.column_paths), *(len(_as_object(record)) for record in lots[-1][:1]), 0)
         is_wide = columns > _MOST_NARROW_COLUMNS and context.options.rows is None
         fewest = min(FEWEST_RECORDS, _MOST_JOINED_CELLS // columns) if is_wide else 0
         if is_flat or sum(map(len, lots)) >= fewest or len(lots) == MOST_JOINED_BLOCKS:

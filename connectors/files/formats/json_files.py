@@ -31,6 +31,7 @@ from ddbmigrate.mappings.errors import SourceError
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _FIRST_LINE_IS_A_RECORD = re.compile(rb"\s*(\{[^\r\n]*\}|\[[^\r\n]*\])[ \t]*[\r\n]\s*[^\s,\]}]")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _LONGEST_TOKEN = 16  # an error this near the end of the text may only mean that a word or number goes on
 
 
@@ -87,6 +88,8 @@ def _line_records(file: DataFile, context: Context, line_bytes: int) -> Iterator
                     record, end = _decode(text)
                     if end < len(text):
                         raise ValueError("more follows the first value")
+                    if _SURROGATE.search(line):
+                        json.dumps(record, ensure_ascii=False).encode()  # fails at half of a pair
                     records.append(record)
             except ValueError as error:
                 records.append(
@@ -97,6 +100,8 @@ def _line_records(file: DataFile, context: Context, line_bytes: int) -> Iterator
 
 
 def _problem(error: ValueError, encoding: str | None) -> str:
+    if isinstance(error, UnicodeEncodeError):
+        return "holds a \\u escape that is half of a surrogate pair"
     if isinstance(error, UnicodeDecodeError):
         return f"is not {encoding or 'UTF-8'} text; --option encoding=NAME names another charset"
     return f"is not valid JSON: {getattr(error, 'msg', error)}".removesuffix(" at").removesuffix(" starting")

@@ -22,6 +22,8 @@ from ddbmigrate.mappings.kinds import Kind
 _NANOSECOND_RANGE_MS = 2**63 // 10**6 - 1
 _YEARS_1_TO_9999_MS = (-62_135_596_800_000, 253_402_300_800_000)
 _DICTIONARY_BYTES_PER_ROW = 3
+_BUFFERED_BYTES = 16 << 20  # of all columns together
+_ROWS_OF_UNKNOWN_SIZE = 1 << 13
 Opener = Callable[..., Any]
 
 
@@ -36,7 +38,7 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
             pq.ParquetFile,
             stream,
             metadata=metadata,
-            buffer_size=1 << 20,
+            buffer_size=min(max(_BUFFERED_BYTES // max(metadata.num_columns, 1), 1 << 15), 1 << 20),
             pre_buffer=False,
             page_checksum_verification=True,
         )
@@ -54,6 +56,8 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
 
         def read(position: int, columns: Sequence[int], step: int) -> Iterator[Batch]:
             wanted = [names[column] for column in columns]
+            if not all(_has_known_size(schema.field(column).type) for column in columns):
+                step = min(step, _ROWS_OF_UNKNOWN_SIZE)
             group = functools.partial(_read_group, number=numbers[position], step=step)
             found: Iterator[Batch] = (
                 Batch(data.select(wanted if by_name else columns))
@@ -66,6 +70,15 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
         counts = [group.num_rows for group in groups]
         size = max(sum(group.total_byte_size for group in groups), 8 * sum(counts) * len(names))
         yield replace(read_by_block(schema, counts, size, read), bounded=bounded)
+
+
+def _has_known_size(arrow_type: pa.DataType) -> bool:
+    """The file gives only the size of values as they are coded, and text may be a thousand times that."""
+    return (
+        pa.types.is_primitive(arrow_type)
+        or pa.types.is_decimal(arrow_type)
+        or pa.types.is_dictionary(arrow_type)
+    )
 
 
 def _read_group(opened: Any, names: list[str] | None, number: int, step: int) -> Iterator[pa.RecordBatch]:

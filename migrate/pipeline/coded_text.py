@@ -1,0 +1,29 @@
+"""Text that comes as a dictionary is small in its batch, and may be huge once it is spelt out."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from ddbmigrate.connectors.source import Batch
+from ddbmigrate.mappings.convert.layouts import family_of, lengths_of, numbers_of
+
+
+def cut_to_size(batch: Batch, size: int) -> Iterator[Batch]:
+    """The same rows, in batches whose coded text spells out to about `size` bytes at most."""
+    coded = [
+        (lengths_of(values.dictionary), values.indices)
+        for values in batch.data.columns
+        if pa.types.is_dictionary(values.type) and family_of(values.type) in ("text", "bytes")
+        if len(values.dictionary)
+    ]
+    if len(batch.data) * sum(int(lengths.max()) for lengths, _ in coded) <= 2 * size:
+        yield batch
+        return
+    spelt = np.zeros(len(batch.data), np.int64)
+    for lengths, codes in coded:
+        spelt += lengths.take(numbers_of(codes), mode="clip")
+    pieces = np.cumsum(spelt) // size
+    edges = [0, *(np.flatnonzero(pieces[1:] != pieces[:-1]) + 1).tolist(), len(pieces)]
+    yield from (batch.between(start, stop) for start, stop in pairwise(edges))

@@ -43,13 +43,16 @@ CONNECTORX = Peer("connectorx, SDK", "mysql_connectorx:load", goal=2)
 DUMP = Peer("limit: the mariadb client's dump", "limits:dump", goal=WITHIN, writes=False)
 DLT = Peer("dlt on connectorx", "mysql_dlt:load", goal=2)
 PYODBC = Peer("pyodbc, SDK", "odbc:load", goal=3, fraction=0.03)
+ARROW_ODBC = Peer("arrow-odbc, SDK", "odbc_arrow:load", goal=2)
+ARROW_ODBC_TO_PARQUET = Peer("arrow-odbc, to Parquet", "odbc_arrow:to_parquet", goal=2)
 
 SQL = [
     Case("mysql-narrow", NARROW, server, (READ_SQL(fraction=0.03), CONNECTORX, DUMP)),
     Case("mysql-wide", WIDE, server, (READ_SQL(fraction=0.02), CONNECTORX, DUMP)),
     Case("mysql-narrow-stage", NARROW, stage, (DLT,)),
     Case("mysql-wide-stage", WIDE, stage, (DLT,)),
-    Case("odbc", partial(NARROW, odbc=True), server, (PYODBC,)),
+    Case("odbc", partial(NARROW, odbc=True), server, (PYODBC, ARROW_ODBC)),
+    Case("odbc-stage", partial(NARROW, odbc=True), stage, (ARROW_ODBC_TO_PARQUET,)),
     Case("mysql-500-tables", partial(mysql.small_tables, tables=500), server, (READ_SQL(goal=2),)),
 ]
 

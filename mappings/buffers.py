@@ -1,6 +1,7 @@
 """Views between Arrow and numpy that keep values and nulls apart, and copy only where they must."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,17 @@ def take(array: pa.Array, positions: Positions) -> pa.Array:
         return pa.concat_arrays([array.slice(run[0] if len(run) else 0, len(run)) for run in runs])
 
 
+def run_starts(values: Numbers) -> Positions:
+    """Where each run of equal values begins. There is at least one value."""
+    return np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+
+
 def offsets_of(array: pa.Array) -> Numbers:
     """Where each value of a string, binary or list array starts, and where the last ends."""
     if not len(array):
         return np.zeros(1, np.int32)
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
+
+
+def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ddbmigrate.mappings.buffers import Numbers, from_numpy, null_mask, raw_values
+from ddbmigrate.mappings.buffers import Numbers, from_numpy, null_mask, raw_values, run_starts
 from ddbmigrate.mappings.convert.counts import STEPS
 from ddbmigrate.mappings.design import Key, Level, Scope, TableDesign
 from ddbmigrate.mappings.murmur import murmur2
@@ -164,7 +164,7 @@ def split(
     if (groups[1:] < groups[:-1]).any():
         order = np.argsort(groups, kind="stable")
         rows, groups = rows.take(from_numpy(order)), groups[order]
-    edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(groups)]
+    edges = [*run_starts(groups).tolist(), len(groups)]
     for start, stop in pairwise(edges):
         codes = np.unravel_index(int(groups[start]), shape)
         yield tuple(keys[int(code)] for (keys, _), code in zip(coded, codes, strict=True)), rows[start:stop]

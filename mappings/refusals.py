@@ -18,9 +18,12 @@ _SORTED_FAMILIES = ("integer", "instant", "clock", "text", "decimal")
 _IOTANY_FAMILIES = ("bool", "integer", "float", "text")
 
 
+def _scheme_types(level: Level) -> set[str]:
+    return _HASH_TYPES if level.kind == "HASH" else _SCHEME_TYPES
+
+
 def can_partition(column_type: DdbType, level: Level) -> bool:
-    allowed = _HASH_TYPES if level.kind == "HASH" else _SCHEME_TYPES
-    if column_type.is_array or level.type.name not in allowed:
+    if column_type.is_array or level.type.name not in _scheme_types(level):
         return False
     if column_type.family in ("instant", "clock"):
         return is_finer(column_type, level.type)
@@ -89,7 +92,7 @@ def _partition_problems(design: TableDesign) -> Iterator[str]:
         yield "it needs one to three partition levels, each on a column of its own"
     for name, level in zip(design.partition_columns, design.levels, strict=True):
         if not can_partition(design.type_of(name), level):
-            takes = ", ".join(sorted(_HASH_TYPES if level.kind == "HASH" else _SCHEME_TYPES))
+            takes = ", ".join(sorted(_scheme_types(level)))
             problem = f"{name} is {design.type_of(name)}, which cannot go under {level.kind} of {level.type}"
             yield f"{problem}; {level.kind} takes {takes}"
         if level.kind == "HASH" and level.buckets < 1:

@@ -112,8 +112,8 @@ class Rows:
     def _select(
         self, columns: Sequence[str], terms: list[str], keys: pa.RecordBatch | None = None
     ) -> Iterator[pa.RecordBatch]:
-        types = {name: self.design.type_of(name) for name in columns}
-        has_blobs = any(each.family == "blob" for each in types.values())
+        types = self.design.types
+        has_blobs = any(types[name].family == "blob" for name in columns)
         block_rows = max(MIN_BLOCK_ROWS, 0 if has_blobs else _BLOCK_BYTES // row_bytes(self.design))
         schema = pa.schema(map(self.design.arrow_schema.field, columns))
         with self.server.borrow() as connection:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from ddbmigrate.connectors.files.data_file import DataFile
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.source import WHOLE_ROW, Batch
+from ddbmigrate.mappings.buffers import joined
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
@@ -156,7 +157,7 @@ def evened(batches: Iterable[Batch], size: int, total: int) -> Iterator[Batch]:
 
 
 def _joined(batches: list[pa.RecordBatch]) -> Batch:
-    return Batch(pa.concat_batches(batches) if len(batches) > 1 else batches[0])
+    return Batch(joined(batches))
 
 
 def check_width(count: int, file: DataFile, remedy: str) -> None:

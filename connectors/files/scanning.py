@@ -14,6 +14,7 @@ from ddbmigrate.connectors.files.inference.profile import Profile, Profiler
 from ddbmigrate.connectors.files.pieces import Context, KeyPath, Owners, Part, Pending, Piece, Pieces, rows_of
 from ddbmigrate.connectors.files.scratch import Spill, Stored
 from ddbmigrate.connectors.files.threads import Result, in_threads
+from ddbmigrate.mappings.buffers import joined
 from ddbmigrate.mappings.flaws import Flaw
 
 # Small files are profiled together, since each call into Arrow costs as much as thousands of values.
@@ -75,7 +76,7 @@ def scan(
 
     def store(chunk: Chunk, batches: list[pa.RecordBatch]) -> None:
         profiler = profilers.setdefault(chunk.table, Profiler(context.options, keep_text))
-        data = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+        data = joined(batches)
         columns = {}
         for column, values in zip(data.schema, data.columns, strict=True):
             chunk.profiles[column.name], columns[column.name] = profiler.read(column, values)

@@ -63,8 +63,10 @@ def _arrow_table(given: Any, name: str) -> pa.Table:
 def _refuse_polars_objects(given: Any, name: str) -> None:
     """Polars hands Arrow the memory addresses of such cells."""
     polars = sys.modules.get("polars")
-    for column, dtype in given.schema.items() if polars and isinstance(given, polars.DataFrame) else ():
-        if polars and dtype == polars.Object:
+    if not (polars and isinstance(given, polars.DataFrame)):
+        return
+    for column, dtype in given.schema.items():
+        if dtype == polars.Object:
             raise SourceError(
                 "it holds Python objects, whose values polars does not hand over",
                 f"table {name}, column {column}",

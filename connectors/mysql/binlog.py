@@ -89,9 +89,9 @@ class BinaryLog:
         self.server = f"{settings['server_id']} {settings.get('server_uuid', '')}"
         self.end = self._written_end(settings["version"])
         # A transaction is logged before others can see it. Only MariaDB says how far they can.
-        seen = dict(map(tuple, database.ask("SHOW STATUS LIKE 'binlog_snapshot%'")))
         self.is_end_visible = "MariaDB" in settings["version"]
         if self.is_end_visible:
+            seen = dict(map(tuple, database.ask("SHOW STATUS LIKE 'binlog_snapshot%'")))
             self.end = LogPosition.at(seen["Binlog_snapshot_file"], seen["Binlog_snapshot_position"])
 
     def _check_settings(self, settings: dict[str, str]) -> None:

@@ -11,7 +11,7 @@ from ddbmigrate.connectors.stage import layout, parquet
 from ddbmigrate.connectors.stage.disk import disk_errors
 from ddbmigrate.connectors.stage.manifest import Manifest
 from ddbmigrate.connectors.stage.records import LiveFile
-from ddbmigrate.mappings.buffers import Mask, from_numpy
+from ddbmigrate.mappings.buffers import Mask, from_numpy, joined
 from ddbmigrate.mappings.design import Scope, TableDesign
 from ddbmigrate.mappings.errors import TargetError
 
@@ -88,10 +88,6 @@ def read_columns(
     """A few columns in one batch. None for a file that is lost."""
     batches = list(read_file(manifest, design, file, columns))
     return joined(batches) if batches else None
-
-
-def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def read_chosen(

@@ -13,7 +13,7 @@ from ddbmigrate.connectors.stage.merging import column_bounds, overlap
 from ddbmigrate.connectors.stage.pending import PendingArea
 from ddbmigrate.connectors.stage.records import LiveFile
 from ddbmigrate.connectors.target import AtLeast
-from ddbmigrate.mappings.buffers import Mask, null_mask, true_mask
+from ddbmigrate.mappings.buffers import Mask, joined, null_mask, true_mask
 from ddbmigrate.mappings.design import Scope, TableDesign
 from ddbmigrate.mappings.errors import PassingFault
 from ddbmigrate.mappings.stored import to_stored
@@ -75,7 +75,7 @@ def _holders(
     # A test costs as much as there are keys, however few rows it is put to, so small files share one.
     tested, cost = ([match.column], 0) if isinstance(match, AtLeast) else (match.schema.names, len(match))
     for group in _in_groups(manifest, design, _within_bounds(design, files, match), tested, cost):
-        mask = _mask(design, contents.joined(list(group.values())), match)
+        mask = _mask(design, joined(list(group.values())), match)
         for file, rows in group.items():
             own, mask = mask[: len(rows)], mask[len(rows) :]
             if own.any():

@@ -63,7 +63,7 @@ def follow_feed(session: Session, *, follow: bool, dry_run: bool, stop: threadin
 
 
 def _written(ledger: Ledger) -> int:
-    return sum(share.written for share in ledger.shares())
+    return ledger.written().total()
 
 
 def _rehearse(

@@ -185,9 +185,7 @@ class FeedTable:
         spilled = self._convert(messages)
         self.taken = last
         self._count(spilled)
-        self._result.written += sum(
-            s.tally.read - s.tally.rejected - s.tally.filtered for s in spilled.values()
-        )
+        self._result.written += sum(s.tally.kept for s in spilled.values())
 
     def end_rehearsal(self) -> None:
         """Count what `resume` would write, and show the table that would be made."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ddbmigrate.connectors.source import Batch
+from ddbmigrate.mappings.buffers import run_starts
 from ddbmigrate.mappings.convert.layouts import family_of, lengths_of, numbers_of
 
 
@@ -24,6 +25,5 @@ def cut_to_size(batch: Batch, size: int) -> Iterator[Batch]:
     spelt = np.zeros(len(batch.data), np.int64)
     for lengths, codes in coded:
         spelt += lengths.take(numbers_of(codes), mode="clip")
-    pieces = np.cumsum(spelt) // size
-    edges = [0, *(np.flatnonzero(pieces[1:] != pieces[:-1]) + 1).tolist(), len(pieces)]
+    edges = [*run_starts(np.cumsum(spelt) // size).tolist(), len(spelt)]
     yield from (batch.between(start, stop) for start, stop in pairwise(edges))

@@ -124,7 +124,7 @@ def _catch_up(table: Follower, manner: SyncManner) -> bool:
         if table.result.error or manner.dry_run:
             return False
         table.admit()
-    if not manner.dry_run and all(share.is_done for share in table.load.ledger.shares()):
+    if not manner.dry_run and not table.load.ledger.unfinished_shares():
         table.load.ledger.remove_files()
     table.read_afresh()
     return True

@@ -62,7 +62,6 @@ class CopySource:
         self._to_fill = [column for column in design.columns if column.name not in self._constants]
         self._rows = _Rows(pa.schema([]), {}, lambda *_: iter(()))
         self.rows = self.size = 0  # of the files, before any query
-        self._types = {column.name: column.type for column in design.columns}
         try:
             slices = self._open(space, files) if files else ()
             nothing = Batch(pa.RecordBatch.from_pylist([], self._rows.schema))
@@ -198,7 +197,7 @@ class CopySource:
         given_names = data.schema.names
         arrays, flaws = [], {WHOLE_ROW: batch.flaws[WHOLE_ROW]} if WHOLE_ROW in batch.flaws else {}
         for name in names:
-            column_type = self._types[name]
+            column_type = self._design.type_of(name)
             if name in origins:
                 values = data.column(origins[name])
                 if found := batch.flaws.get(given_names[origins[name]]):

@@ -62,7 +62,7 @@ def source_table(partition: str) -> str:
 
 def entries(ledger: Ledger) -> list[Entry]:
     with ledger.journal.snapshot():
-        pending = {share.part for share in ledger.shares() if not share.is_done}
+        pending = {share.part for share in ledger.unfinished_shares()}
         return [Entry(part, part.id not in pending) for part in ledger.parts()]
 
 

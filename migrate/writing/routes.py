@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ddbmigrate.mappings.buffers import run_starts
 from ddbmigrate.mappings.design import Key, Level
 from ddbmigrate.mappings.partitions import is_finer, partition_keys
 from ddbmigrate.mappings.stored import from_stored
@@ -23,22 +24,22 @@ _SMALLEST_STRETCH_BYTES = 2 << 20  # on average; smaller ones are quicker read i
 Route = list[tuple[Key | None, Portion]]
 
 
-def is_direct(load: TableLoad, portion: Portion) -> bool:
-    """Whether the portion's rows can go straight to one scope, and be read again after a crash."""
+def _direct_scope(load: TableLoad, portion: Portion) -> tuple[Key | None] | None:
+    """The one scope that the portion's rows can go straight to, and be read again for after a crash."""
     source = portion.input
     are_many_files = source.table.slices_are_files and len(source.table.slices) > 1  # quicker in groups
-    return (
-        not (source.is_live or load.is_replacing or are_many_files)
-        and known_scope(load.plan, portion) is not None
-    )
+    return None if source.is_live or load.is_replacing or are_many_files else known_scope(load.plan, portion)
+
+
+def is_direct(load: TableLoad, portion: Portion) -> bool:
+    return _direct_scope(load, portion) is not None
 
 
 def direct_routes(load: TableLoad) -> dict[Portion, Route]:
     """For those of the new portions that need no spill."""
-    routes = {}
-    for portion in load.new:
-        if is_direct(load, portion) and (scope := known_scope(load.plan, portion)):
-            routes[portion] = [(scope[0], portion)]
+    routes = {
+        portion: [(scope[0], portion)] for portion in load.new if (scope := _direct_scope(load, portion))
+    }
     return routes or _routes_by_day(load)
 
 
@@ -72,7 +73,7 @@ def _route(portion: Portion, spans: Sequence[DaySpan], level: Level) -> Route | 
     if first.null_count or first != last:
         return None
     keys = first.to_numpy()
-    changes = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1)
+    changes = run_starts(keys)
     edges = starts[changes[1:]].tolist()
     return [
         (key, replace(portion, start=start, stop=stop))

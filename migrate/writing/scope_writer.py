@@ -11,6 +11,7 @@ from msgspec import structs
 
 from ddbmigrate.connectors.source import BATCH_BYTES
 from ddbmigrate.connectors.target import Target, Writer
+from ddbmigrate.mappings.buffers import joined
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import BatchTooLarge, CountMismatch, OutcomeUnknown, PassingFault
 from ddbmigrate.mappings.partitions import distinct_keys, scope_text
@@ -185,7 +186,7 @@ class ScopeWriter:
         advances = tuple(advance for step in steps for advance in step.advances)
         batches = [step.rows for step in steps if step.rows is not None and step.rows.num_rows]
         if batches:
-            self._insert(batches[0] if len(batches) == 1 else pa.concat_batches(batches), advances, findings)
+            self._insert(joined(batches), advances, findings)
         else:
             self.coordinator.pass_over(self.key, advances, findings)
         self.run.advance(sum(advance.read or advance.written for advance in advances))

@@ -28,7 +28,7 @@ _MIN_FLAT_BYTES = 16 << 10  # a smaller block is quicker to read a record at a t
 FEWEST_RECORDS, MOST_JOINED_BLOCKS = 1000, 16
 _MOST_NARROW_COLUMNS, _MOST_JOINED_CELLS = 100, 1_000_000
 _MAX_CELLS = 2_000_000
-_MAX_KEYS = 5_000
+MAX_KEYS = 5_000
 _MAX_CHILD_TABLES = 200
 _WIDTH_REMEDY = (
     "Name the rows with --option root=PATH, or keep nested values whole with --option nested=json."
@@ -162,9 +162,9 @@ class _Splitter:
         return path in known
 
     def _check_keys(self, count: int) -> None:
-        if count > _MAX_KEYS:
+        if count > MAX_KEYS:
             raise SourceError(
-                f"there are more than {_MAX_KEYS:,} different keys", self._file.name, _WIDTH_REMEDY
+                f"there are more than {MAX_KEYS:,} different keys", self._file.name, _WIDTH_REMEDY
             )
 
 

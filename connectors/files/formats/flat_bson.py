@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.connectors.files.formats.cells import Column, Flat, spans
+from ddbmigrate.connectors.files.formats.documents import MAX_KEYS
 from ddbmigrate.connectors.files.inference.profile import STRINGS
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy
 
@@ -13,7 +14,6 @@ _SIZES = {_DOUBLE: 8, _STRING: 4, _ID: 12, _BOOL: 1, _TIME: 8, _NULL: 0, _INT32:
 _SIZE_OF_TYPE = np.array([_SIZES.get(code, -1) for code in range(256)])
 _YEAR_1000, _YEAR_10000 = np.array(["1000", "10000"], "M8[ms]").view(np.int64)
 _PADDING = bytes(12)  # lets a value of any size be read at a null
-_MAX_KEYS = 5_000  # as many as a table of documents may have
 
 
 def read_flat(block: bytes, bounds: list[int]) -> Flat | None:
@@ -25,7 +25,7 @@ def read_flat(block: bytes, bounds: list[int]) -> Flat | None:
     while at[0] < last[0]:
         name = block[at[0] + 1 : block.find(b"\0", at[0] + 1) + 1]
         types, starts = data.take(at), at + 1 + len(name)
-        if len(columns) == _MAX_KEYS or (starts > last).any():
+        if len(columns) == MAX_KEYS or (starts > last).any():
             return None
         sizes, is_string = _SIZE_OF_TYPE.take(types), types == _STRING
         if sizes.min() < 0 or (_values(block, at + 1, f"S{len(name)}") != name).any():

@@ -82,13 +82,14 @@ def _line_records(file: DataFile, context: Context, line_bytes: int) -> Iterator
             yield flat
             continue
         lines, records = block.splitlines(), []
+        has_surrogates = _SURROGATE.search(block)
         for number, line in enumerate(lines, first):
             try:
                 if text := line.decode().strip():
                     record, end = _decode(text)
                     if end < len(text):
                         raise ValueError("more follows the first value")
-                    if _SURROGATE.search(line):
+                    if has_surrogates and _SURROGATE.search(line):
                         json.dumps(record, ensure_ascii=False).encode()  # fails at half of a pair
                     records.append(record)
             except ValueError as error:

@@ -10,6 +10,7 @@ from ddbmigrate.mappings.errors import SourceError
 
 Mend = Callable[[Any], Any]  # from the library's value to the one that the sheet shows
 
+EXACT_INTEGERS = 2**53
 _BLOCK_BYTES = 1 << 20
 _ZEROS = re.compile(r"(?:\[(?:\$-\w+|[A-Za-z]{3,7})\])*(00+)(?:_.)?(?:;.*)?")  # after any locale or colour
 
@@ -23,7 +24,7 @@ class Detail(NamedTuple):
 @cache
 def padding_to(digits: int) -> Mend:
     def padded(cell: Any) -> Any:
-        is_code = type(cell) in (int, float) and 0 <= cell <= 2**53 and cell == int(cell)
+        is_code = type(cell) in (int, float) and 0 <= cell <= EXACT_INTEGERS and cell == int(cell)
         return str(int(cell)).zfill(digits) if is_code else cell
 
     return padded

@@ -17,7 +17,7 @@ from ddbmigrate.connectors.access import import_extra, unknown_name
 from ddbmigrate.connectors.files.data_file import DataFile, check_expansion, damaged, open_seekable, reading
 from ddbmigrate.connectors.files.formats import headers, ods_cells, xls_cells, xlsb_cells, xlsx_cells
 from ddbmigrate.connectors.files.formats.cells import Bare, Column, batch_of, column_of, kinds_in, text_of
-from ddbmigrate.connectors.files.formats.sheet_details import Detail
+from ddbmigrate.connectors.files.formats.sheet_details import EXACT_INTEGERS, Detail
 from ddbmigrate.connectors.files.pieces import Context, Part, Piece, Pieces, without_last
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.buffers import from_numpy
@@ -26,7 +26,6 @@ from ddbmigrate.mappings.names import unique_names
 from ddbmigrate.mappings.units import listed
 
 MAX_CELLS = 100_000_000
-_EXACT_INTEGERS = 2**53
 _CELLS_PER_PIECE = 200_000
 _FEWEST_ROWS = 1000  # to a piece, since each of its columns has a fixed cost
 _ALL = "all"
@@ -122,7 +121,7 @@ def scan(part: Part, context: Context) -> Pieces:
 def _plain(cell: Any) -> Any:
     """Workbooks store whole numbers as floats. An error cell keeps its text, such as #DIV/0!."""
     if type(cell) is float:
-        return int(cell) if cell.is_integer() and abs(cell) <= _EXACT_INTEGERS else cell
+        return int(cell) if cell.is_integer() and abs(cell) <= EXACT_INTEGERS else cell
     return Bare(cell.value) if type(cell).__name__ == "CellError" else None if cell == "" else cell
 
 
@@ -139,7 +138,7 @@ def _clock(span: datetime.timedelta) -> Bare:
 def _whole_numbers(cells: Sequence[float]) -> pa.Array | None:
     """As `_plain` would make them, if it makes integers of all."""
     numbers = np.array(cells)
-    are_whole = (np.abs(numbers) <= _EXACT_INTEGERS).all() and (np.trunc(numbers) == numbers).all()
+    are_whole = (np.abs(numbers) <= EXACT_INTEGERS).all() and (np.trunc(numbers) == numbers).all()
     return from_numpy(numbers.astype(np.int64)) if are_whole else None
 
 

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from ddbmigrate.connectors.source import Damage
-from ddbmigrate.jobs.selection import choose_tables, described_or_noted
+from ddbmigrate.jobs.chosen_tables import choose_tables
+from ddbmigrate.jobs.describing import described_or_noted
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.session import Session
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from msgspec import structs
 
 from ddbmigrate.connectors.source import Damage, Scanning
-from ddbmigrate.jobs.selection import ChosenTable
+from ddbmigrate.jobs.chosen_tables import ChosenTable
 from ddbmigrate.mappings.kinds import ACCEPTING
 from ddbmigrate.mappings.units import counted, listed
 from ddbmigrate.pipeline.findings import Finding

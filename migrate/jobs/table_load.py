@@ -53,6 +53,10 @@ class TableLoad:
         return match_slices(self.request, self.state)
 
     @cached_property
+    def own_records(self) -> list[SliceRecord]:
+        return self.state.slices_of(self.request.own_sources)
+
+    @cached_property
     def origins(self) -> Origins:
         origins, existing = Origins.of(self.request, self.plan), self.state.existing
         column = origins.column

@@ -106,12 +106,20 @@ class TableState:
         """Return the ids of the slices that have rows left to write. None stands for rows to put back."""
         return {write.slice_id for write in self.writes if not write.is_done}
 
+    @property
+    def is_keeping(self) -> bool:
+        """Tell whether the user has decided that the table keeps the rows that its source loses."""
+        return self.record is not None and self.record.deletions == "keep"
+
+    def slices_of(self, sources: Collection[SourceKey]) -> list[SliceRecord]:
+        return [record for record in self.slices if record.source_key in sources]
+
     def scope(self, key: Key | None) -> ScopeRecord:
         return self.scopes.get(key) or ScopeRecord()
 
     def rows_of_others(self, own: Collection[SourceKey]) -> Counter[Key | None]:
         """Count the rows in each scope that are foreign, or came from another source than these."""
-        ours = self.rows_of([record for record in self.slices if record.source_key in own])
+        ours = self.rows_of(self.slices_of(own))
         theirs = self.rows_of([record for record in self.slices if record.source_key not in own])
         # An upsert or an overwrite of rows may since have replaced some of what other sources wrote.
         return Counter(

@@ -75,7 +75,7 @@ class TablePlan:
     @property
     def may_merge(self) -> bool:
         """Tell whether the user has allowed rows to replace those with the same key."""
-        is_allowed = self.settings.mode == "upsert" or self.decision(None, Kind.DUPLICATE_KEY) == "accepted"
+        is_allowed = self.settings.mode == "upsert" or self.accepts(Kind.DUPLICATE_KEY)
         return is_allowed and bool(self.design.merge_key)
 
     @property
@@ -98,6 +98,9 @@ class TablePlan:
             if kind in (settings.accept or ()) and kind in ACCEPTING:
                 return "accepted"
         return "undecided"
+
+    def accepts(self, kind: Kind, column: str | None = None) -> bool:
+        return self.accepts(kind, column)
 
 
 def scope_level(design: TableDesign) -> int:

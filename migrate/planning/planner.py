@@ -392,7 +392,7 @@ def _keys_are_unique(plan: TablePlan, shape: Shape, design: TableDesign) -> bool
     if not shape.unique_key or not {*shape.unique_key} <= {*design.merge_key}:
         return False
     sources = [column.source for column in plan.columns if column.name in shape.unique_key]
-    return not any(plan.decision(source, kind) == "accepted" for source in sources for kind in Kind)
+    return not any(plan.accepts(kind, source) for source in sources for kind in Kind)
 
 
 def _may_have_findings(plan: TablePlan, facts: _Facts) -> bool:

@@ -6,6 +6,7 @@ It is frozen: each step that adds to it makes a new one.
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from msgspec import structs
 
@@ -56,13 +57,18 @@ class TableRequest:
         """Return the mode that the journal records. A table that was adopted is one of our own."""
         return "create" if self.settings.mode in (None, "adopt") else self.settings.mode or "create"
 
-    @property
+    @cached_property
     def own_sources(self) -> set[SourceKey]:
         return {source.place for source in self.inputs}
 
     @property
     def is_live(self) -> bool:
         return any(source.is_live for source in self.inputs)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Tell whether every slice gives its rows in the same order each time."""
+        return all(source.table.repeatable for source in self.inputs)
 
     @property
     def is_streamed(self) -> bool:

@@ -81,7 +81,7 @@ def copies_among(
     A range that has the same rows in two of its segments is among them, whether it was loaded or not.
     """
     state, plan = load.state, load.plan
-    if plan.decision(None, Kind.DUPLICATE_ROWS) == "accepted":
+    if plan.accepts(Kind.DUPLICATE_ROWS):
         return {}
     loaded = {record.place for record in state.slices if not record.details.is_copy}
     unwritten = [each for id_, each in load.slices.known.items() if id_ in state.unfinished]

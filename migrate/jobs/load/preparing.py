@@ -131,9 +131,8 @@ def compares_whole(request: TableRequest, state: TableState) -> bool:
     """Tell whether the journal says too little of the table for its slices to be taken one by one."""
     if state.existing is None or request.mode == "overwrite":
         return False
-    is_unsure = any(r.details.is_unsure for r in state.slices if r.source_key in request.own_sources)
-    was_keeping = state.record is not None and state.record.deletions == "keep"
-    ends_keeping = request.is_syncing and was_keeping and bool(request.settings.mirror_deletions)
+    is_unsure = any(record.details.is_unsure for record in state.slices_of(request.own_sources))
+    ends_keeping = request.is_syncing and state.is_keeping and bool(request.settings.mirror_deletions)
     return (
         continuity.is_adopting(request, state)
         or ends_keeping

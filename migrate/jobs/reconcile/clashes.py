@@ -65,7 +65,7 @@ def count_reused_ids(load: TableLoad, columns: Sequence[str], old: Rows, new: Ro
 
 
 def _may_replace_by_key(load: TableLoad) -> bool:
-    return load.plan.settings.mode == "upsert" or load.plan.decision(None, Kind.DUPLICATE_KEY) == "accepted"
+    return load.plan.settings.mode == "upsert" or load.plan.accepts(Kind.DUPLICATE_KEY)
 
 
 def _check_keys_are_ours(comparison: Comparison) -> None:

@@ -138,9 +138,7 @@ class Sorting:
                 2 * gained > written[record.id].total() for record in found.repeats
             )
             position = self.replacements.index(each)
-            may_repeat = (
-                load.plan.design.merge_key or load.plan.decision(None, Kind.DUPLICATE_ROWS) == "accepted"
-            )
+            may_repeat = load.plan.design.merge_key or load.plan.accepts(Kind.DUPLICATE_ROWS)
             if found.repeats and is_telling and not may_repeat:
                 del self.replacements[position]
                 self._hold_repeating(found, gained, may_leave_out=False)
@@ -151,7 +149,7 @@ class Sorting:
     def _hold_restatements(self) -> None:
         """Hold each new slice that has the times and symbols of a vanished one, whose rows would stay too."""
         load, gone, table = self.load, self.gone, self.load.request.inputs[0].table
-        if not gone or load.plan.decision(None, Kind.DUPLICATE_ROWS) == "accepted":
+        if not gone or load.plan.accepts(Kind.DUPLICATE_ROWS):
             return
         times, _ = likeness_columns(table, load.plan.columns)
         is_dated = any(load.plan.design.type_of(name).family == "instant" for name in times)

@@ -68,7 +68,7 @@ def obstacle(table: TableSync, tracker: Tracker) -> str | None:
     ):
         return f"the target does not hold its cursor, {cursor.name}, as the source does"
     changing = (Kind.RANGE, Kind.UNPARSABLE, *[Kind.PRECISION] * (not pa.types.is_integer(kind)))
-    if any(table.load.plan.decision(cursor.name, each) == "accepted" for each in changing):
+    if any(table.load.plan.accepts(each, cursor.name) for each in changing):
         return f"the plan lets values of its cursor, {cursor.name}, change"
     return None
 

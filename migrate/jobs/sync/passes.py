@@ -7,15 +7,11 @@ from itertools import product
 from msgspec import structs
 
 from ddbmigrate.connectors.source import Watchable
+from ddbmigrate.jobs.chosen_tables import ChosenTable, choose_tables, left_out_tables
+from ddbmigrate.jobs.describing import describe_table
 from ddbmigrate.jobs.history import past_runs, record_run, recording
 from ddbmigrate.jobs.scope import recorded_scope, scope_of
-from ddbmigrate.jobs.selection import (
-    ChosenTable,
-    choose_tables,
-    describe_table,
-    left_out_tables,
-    select_tables,
-)
+from ddbmigrate.jobs.selection import select_tables
 from ddbmigrate.jobs.sync.idle import idle_pass, is_intact, remember_if_in_step
 from ddbmigrate.jobs.sync.jobs import Job, Pass, SyncOptions, stopping_only
 from ddbmigrate.jobs.sync.watch import Watch

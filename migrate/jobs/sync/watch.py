@@ -8,7 +8,8 @@ from itertools import dropwhile
 import msgspec
 
 from ddbmigrate.connectors.source import Inferring, Source, SourceTable, Stamp, Watchable
-from ddbmigrate.jobs.selection import ChosenTable, describe_table
+from ddbmigrate.jobs.chosen_tables import ChosenTable
+from ddbmigrate.jobs.describing import describe_table
 from ddbmigrate.journal.records import Position
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.journal.table_journal import TableJournal

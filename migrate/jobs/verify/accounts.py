@@ -126,7 +126,7 @@ class Expectation:
     ) -> PartitionCheck:
         """Count as extra those rows of others, and kept ones, that only repeat the source's."""
         plan = self.plan
-        is_allowed = plan.design.merge_key or plan.decision(None, Kind.DUPLICATE_ROWS) == "accepted"
+        is_allowed = plan.design.merge_key or plan.accepts(Kind.DUPLICATE_ROWS)
         if is_allowed or self.is_blind or self.has_distinct_parents or not (check.of_others or check.kept):
             return check
         names = [name for name in self.columns if name in plan.data_columns]

@@ -161,7 +161,7 @@ def count_scopes(
     stop_if_undecided(found.tally.findings, CANNOT_COMPARE)
     for key, count in found.rows.items():
         rows[key] = rows.get(key, 0) + count
-    may_merge = bool(plan.design.merge_key) and plan.decision(None, Kind.DUPLICATE_KEY) == "accepted"
+    may_merge = bool(plan.design.merge_key) and plan.accepts(Kind.DUPLICATE_KEY)
 
     def check(key: Key | None) -> PartitionCheck:
         expected = rows.get(key, 0)

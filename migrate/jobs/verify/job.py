@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ddbmigrate.connectors.source import Checkable
+from ddbmigrate.jobs.chosen_tables import left_out_tables
 from ddbmigrate.jobs.consent import Consent
 from ddbmigrate.jobs.history import past_runs, record_run, recording
 from ddbmigrate.jobs.load.checks import copies_among
@@ -16,7 +17,7 @@ from ddbmigrate.jobs.reconcile.narrowing import read_again, read_differences
 from ddbmigrate.jobs.reconcile.sides import SourceSide, read_sources
 from ddbmigrate.jobs.reconcile.whole_table import columns_to_mend
 from ddbmigrate.jobs.scope import scope_of
-from ddbmigrate.jobs.selection import left_out_tables, select_tables
+from ddbmigrate.jobs.selection import select_tables
 from ddbmigrate.jobs.spill_limit import SpillRoom
 from ddbmigrate.jobs.table_load import TableLoad, look_up, plan_loads
 from ddbmigrate.jobs.verify.accounts import Expectation

@@ -63,7 +63,7 @@ def plan_repair(
     is_named_anew = (
         load.origins.column is not None and load.origins.column.content == "source_file" and not with_files
     )
-    is_accepting = load.plan.decision(None, Kind.DUPLICATE_ROWS) == "accepted"
+    is_accepting = load.plan.accepts(Kind.DUPLICATE_ROWS)
     keys = [
         key
         for key, check in checks.items()
@@ -156,7 +156,7 @@ def _plan_scope(
     unexplained = max(
         staying - account.others - (account.kept if not is_stale else staying - beyond) * holds_kept, 0
     )
-    is_accepted = table.load.plan.decision(None, Kind.DUPLICATE_ROWS) == "accepted"
+    is_accepted = table.load.plan.accepts(Kind.DUPLICATE_ROWS)
     repeats = max(int((diff.is_repeat & ~going).sum()) - record.repeats, 0) * is_accepted
     if state.record is None or not may_remove:
         foreign = min(record.foreign, staying) + (staying if state.record is None else unexplained)

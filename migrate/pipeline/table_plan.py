@@ -100,7 +100,7 @@ class TablePlan:
         return "undecided"
 
     def accepts(self, kind: Kind, column: str | None = None) -> bool:
-        return self.accepts(kind, column)
+        return self.decision(column, kind) == "accepted"
 
 
 def scope_level(design: TableDesign) -> int:

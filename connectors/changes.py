@@ -6,7 +6,6 @@ rows that have the same keys or lie in the same ranges.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import Slice, SourceTable
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, null_mask, raw_values
@@ -32,8 +32,7 @@ class NeedsComparing(Exception):
     """What has changed cannot be listed, for the reason given. Comparing every row finds it."""
 
 
-@dataclass(frozen=True)
-class TrackingRequest:
+class TrackingRequest(Struct, frozen=True):
     table: SourceTable
     choice: Mapping[str, Any]  # the settings `cursor`, `overlap` and `binlog`, where the user gave them
     now: float  # when the pass began, in seconds since 1970
@@ -68,8 +67,7 @@ class CursorColumn(NamedTuple):
         return np.where(null_mask(values), HIGHEST, raw_values(numbers, np.int64))
 
 
-@dataclass(frozen=True)
-class Ranges:
+class Ranges(Struct, frozen=True):
     """This selects the rows whose cursor lies in one of some spans, which are in order and apart."""
 
     cursor: CursorColumn
@@ -96,8 +94,7 @@ class Outcome(NamedTuple):
     vacated: Ranges | None = None
 
 
-@dataclass(frozen=True)
-class Changes:
+class Changes(Struct, frozen=True):
     """These rows are to be read again. In a table with a key, each replaces the target's row with its key."""
 
     slices: Sequence[Slice]

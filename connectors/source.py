@@ -2,17 +2,19 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, take
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.errors import MigrateError
 from ddbmigrate.mappings.flaws import Flaw
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.type_rule import TypeRule
 
 BATCH_BYTES = 48 << 20
@@ -34,8 +36,7 @@ def samples_differ(one: Sample, other: Sample) -> bool:
     return 2 * sum(first != second for first, second in pairs) > len(pairs)
 
 
-@dataclass(frozen=True)
-class SourceColumn:
+class SourceColumn(Struct, frozen=True):
     name: str
     arrow_type: pa.DataType  # the same in every batch of the table, but that text may come with a dictionary
     rule: TypeRule  # from the type table; `wider` is emptied where a catalogue or bound rules out the risk
@@ -45,8 +46,7 @@ class SourceColumn:
     comment: str = ""
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(Struct, frozen=True):
     """A slice is a part of a source table that can be read again alone."""
 
     name: str  # stable between runs, and fit to show: "2024.01.02", "id 1000 to 2000", "march/a.csv"
@@ -113,8 +113,7 @@ class SourceTable:
         return {column.name: column for column in self.columns}
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     """A batch holds consecutive rows of a slice.
 
     A value that the column's Arrow type cannot hold (an infinite date, a zero date, a mixed cell) is
@@ -122,7 +121,7 @@ class Batch:
     """
 
     data: pa.RecordBatch
-    flaws: Mapping[str, Sequence[Flaw]] = field(default_factory=dict)
+    flaws: Mapping[str, Sequence[Flaw]] = {}
 
     def between(self, start: int, stop: int) -> "Batch":
         """Return rows `start` to `stop`, clipped to the batch."""

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from ddbmigrate.connectors.source import (
 from ddbmigrate.mappings.buffers import from_numpy
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.flaws import Flaw
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 
 CELLS_PER_BATCH = 2_000_000  # how many cells of a wide table are turned into rows at once

@@ -1,12 +1,13 @@
 """The design of a target table: columns, engine and partitioning."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
+from msgspec import Struct
 
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 
 TYPE_METADATA_KEY = b"dolphindb.type"
@@ -16,15 +17,13 @@ Engine = Literal["OLAP", "TSDB", "PKEY", "IOTDB", "MEMORY", "STREAM"]
 Key = int | str  # text, or the number that DolphinDB stores (see `stored`)
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     name: str
     type: DdbType
     comment: str = ""
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(Struct, frozen=True):
     """One level of a partition scheme. `type` is the scheme's; the column's may be a finer time."""
 
     kind: Literal["VALUE", "RANGE", "HASH", "LIST"]
@@ -43,8 +42,7 @@ class Level:
         )
 
 
-@dataclass(frozen=True)
-class Scheme:
+class Scheme(Struct, frozen=True):
     """What a database fixes for all its tables. Two or three levels make it COMPO."""
 
     engine: Engine
@@ -56,8 +54,7 @@ class Scheme:
         return len(levels) in (0, len(self.levels)) and all(map(Level.divides_like, levels, self.levels))
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(Struct, frozen=True):
     """The partitions that share one key at one level: what one writer owns, counts and may clear.
 
     `key` is the value (VALUE), the index (RANGE, LIST) or the bucket (HASH). `None` is the whole table.
@@ -70,8 +67,7 @@ class Scope:
 WHOLE_TABLE = Scope()
 
 
-@dataclass(frozen=True)
-class TableDesign:
+class TableDesign(Struct, frozen=True, dict=True):
     name: str
     columns: tuple[Column, ...]
     scheme: Scheme
@@ -81,7 +77,7 @@ class TableDesign:
     keep_duplicates: Literal["ALL", "FIRST", "LAST"] = "ALL"
     sort_key_buckets: tuple[int, ...] = ()  # sortKeyMappingFunction: hashBucket for each sort key column
     primary_key: tuple[str, ...] = ()  # PKEY, or a keyed stream table
-    compression: dict[str, str] = field(default_factory=dict)
+    compression: dict[str, str] = {}
     iotany: str | None = None  # the column declared IOTANY; it is written as its own type
     latest_key_cache: bool = False
 

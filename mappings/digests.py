@@ -4,10 +4,10 @@ Floats count bit for bit, except that all NaNs are one. These hashes catch accid
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.mappings import digest_kernels
 from ddbmigrate.mappings.buffers import Numbers, null_mask, offsets_of, raw_values
@@ -78,8 +78,7 @@ def _run_hashes(offsets: Numbers, items: Numbers, seed: int) -> Numbers:
     return hashes
 
 
-@dataclass(frozen=True)
-class Digest:
+class Digest(Struct, frozen=True):
     """Stands for a multiset of rows. Hashes are added, because XOR would cancel identical rows."""
 
     count: int = 0

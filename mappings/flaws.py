@@ -1,15 +1,14 @@
 """Values in one batch that would not arrive intact. Added up over a table, flaws become findings."""
 
-from dataclasses import dataclass, replace
-
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.mappings.buffers import Positions, from_numpy
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 
 
-@dataclass(frozen=True)
-class Flaw:
+class Flaw(Struct, frozen=True):
     """Rows of one batch with the same trouble. The array beside it holds what `--accept` makes of them."""
 
     kind: Kind

@@ -1,7 +1,8 @@
 """One row of a type table."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ddbmigrate.mappings.types import DdbType
 
@@ -14,8 +15,7 @@ _KINDS = {
 }
 
 
-@dataclass(frozen=True)
-class TypeRule:
+class TypeRule(Struct, frozen=True):
     """Where a source type goes.
 
     `wider` lists, narrowest first, the types to take where the data does not fit `target`. It also marks

@@ -2,12 +2,13 @@
 
 import difflib
 import re
-from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 
 MAX_SYMBOL_BYTES = 255
 MAX_STRING_BYTES = 65_535
@@ -59,8 +60,7 @@ _ARRAY_CODE_OFFSET = 64
 _SPELLING = re.compile(r"\s*(\w+)\s*(?:\(\s*(\d{1,3})\s*\))?\s*(\[\s*\])?\s*")
 
 
-@dataclass(frozen=True)
-class DdbType:
+class DdbType(Struct, frozen=True):
     """A column type, such as `LONG`, `DECIMAL64(4)` or `DOUBLE[]`.
 
     A *typed* array has exactly the type `arrow`, real nulls, and no value that DolphinDB would change:

@@ -4,12 +4,11 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from ddbmigrate.connectors.access import Access, without_secrets
 from ddbmigrate.connectors.registry import identity_of, open_source, open_target
@@ -19,6 +18,7 @@ from ddbmigrate.journal.database import Journal
 from ddbmigrate.journal.in_target import open_journal
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.options import Location, Options, as_bytes, as_list, as_pairs, table_settings
 from ddbmigrate.pipeline.executor import Executor
@@ -33,8 +33,7 @@ _SHARED = "a folder that every worker has at the same path"
 Purpose = Literal["scan", "sync", "dry sync"] | None
 
 
-@dataclass
-class _Opened:
+class _Opened(Struct):
     """This is what a session shares with those that are derived from it."""
 
     stack: ExitStack
@@ -42,8 +41,7 @@ class _Opened:
     journal: Journal | None = None
 
 
-@dataclass(frozen=True)
-class Session:
+class Session(Struct, frozen=True, dict=True):
     plan: PlanSettings
     plan_file: PlanFile | None
     overrides: TableSettings  # from options, which come before the plan
@@ -53,7 +51,7 @@ class Session:
     _opened: _Opened
     purpose: Purpose = None
     started: float = field(default_factory=time.time)  # before anything of the source was looked at
-    damage: list[Damage] = field(default_factory=list)  # that a scan has met; see `all_damage`
+    damage: list[Damage] = []  # that a scan has met; see `all_damage`
 
     @cached_property
     def access(self) -> Access:

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -31,6 +30,7 @@ from ddbmigrate.connectors.target import Between, Upload
 from ddbmigrate.mappings.design import WHOLE_TABLE, Column, Engine, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import CountMismatch, MigrateError, StateError
 from ddbmigrate.mappings.partitions import level_keys
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DATE, DATEHOUR, DOUBLE, INT, LONG, MONTH, NANOTIMESTAMP, SYMBOL, UUID
 
 _DAY, _MONTH = 19_753, 2024 * 12  # 2024-01-31

@@ -3,17 +3,18 @@
 import io
 import struct
 import uuid
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.dolphindb import compression, objects
 from ddbmigrate.connectors.dolphindb.incoming import Garbled, Incoming
 from ddbmigrate.mappings.buffers import Numbers, from_numpy, raw_values
 from ddbmigrate.mappings.convert.layouts import byte_parts, from_byte_parts
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.stored import from_stored, stored_dtype, to_stored
 from ddbmigrate.mappings.types import BOOL, DECIMAL_DIGITS, INT, LONG, STRING, SYMBOL, DdbType
 
@@ -22,8 +23,7 @@ _MAX_DEPTH = 16
 _OBJECT_COST = 1024  # charged for each object, so that a flood of tiny ones is refused too
 
 
-@dataclass(frozen=True)
-class Vector:
+class Vector(Struct, frozen=True):
     """Text has not been checked for UTF-8, nor numbers for their range."""
 
     type: DdbType
@@ -47,8 +47,7 @@ class Vector:
         return [n if valid else None for n, valid in zip(stored, self.array.is_valid().tolist(), strict=True)]
 
 
-@dataclass(frozen=True)
-class Mixed:
+class Mixed(Struct, frozen=True):
     """An IOTANY vector: row i is value `order[i]` of the parts laid end to end."""
 
     parts: list[Vector]
@@ -58,8 +57,7 @@ class Mixed:
         return len(self.order)
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     columns: dict[str, Any]
     rows: int
 

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 from ddbmigrate.connectors.access import Access
@@ -12,6 +11,7 @@ from ddbmigrate.connectors.dolphindb.endpoint import Endpoint
 from ddbmigrate.connectors.dolphindb.self_test import run_self_test
 from ddbmigrate.connectors.dolphindb.server import Server
 from ddbmigrate.connectors.dolphindb.target import ServerTarget
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import bytes_text
 
 __all__ = ["Check", "examine"]

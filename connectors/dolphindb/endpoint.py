@@ -2,12 +2,14 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from msgspec import Struct
+
 from ddbmigrate.connectors.access import ServerAddress, unknown_name
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 
 SharedKind = Literal["MEMORY", "STREAM"]
 
@@ -24,8 +26,7 @@ _CHOICES = {
 _NODE = re.compile(r"(?:([\w.-]+)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})")
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Struct, frozen=True):
     address: ServerAddress
     tls: bool
     ca: str | None

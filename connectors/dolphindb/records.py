@@ -11,11 +11,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.dolphindb import scripts
 from ddbmigrate.connectors.dolphindb.decode import Table
@@ -45,8 +45,7 @@ _PLAIN = TableDesign(scripts.RECORDS, _COLUMNS, Scheme("OLAP"))
 _writing = threading.Lock()
 
 
-@dataclass
-class Records:
+class Records(Struct):
     """The records of the tables in the database at `path`."""
 
     server: Server

@@ -5,13 +5,13 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.dolphindb import scripts
 from ddbmigrate.connectors.dolphindb.connection import MIN_BLOCK_ROWS, Connection
@@ -35,8 +35,7 @@ from ddbmigrate.mappings.types import MONTH, SYMBOL, DdbType
 _BLOCK_BYTES = 16 << 20
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(Struct, frozen=True):
     server: Server
     path: str
     design: TableDesign

@@ -2,7 +2,6 @@
 
 import secrets
 from contextlib import closing
-from dataclasses import fields, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from ddbmigrate.connectors.dolphindb.server import Server
 from ddbmigrate.connectors.dolphindb.target import ServerTarget
 from ddbmigrate.mappings.design import WHOLE_TABLE, Column, Engine, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import MigrateError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DATE, INT, TIMESTAMP
 
 _DAY = 19_723
@@ -111,6 +111,6 @@ def expect_described(target: ServerTarget, design: TableDesign) -> None:
     found = target.describe(design.database, design.name)
     if found and found.scheme.engine == "PKEY" and not found.primary_key and len(design.primary_key) > 1:
         design = replace(design, primary_key=())  # a load takes such a key from its journal
-    for field in (field.name for field in fields(design)):
+    for field in design.__struct_fields__:
         what = f"{field} of table {design.name}, by schema()"
         expect(getattr(found, field, None), getattr(design, field), what)

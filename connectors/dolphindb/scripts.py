@@ -7,7 +7,6 @@ A script that would return a handle ends in `true`, because the manual does not 
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from ddbmigrate.connectors.dolphindb.literals import (
@@ -23,6 +22,7 @@ from ddbmigrate.connectors.dolphindb.literals import (
 from ddbmigrate.connectors.scope_bounds import scope_bounds, stored_range
 from ddbmigrate.mappings.design import Column, Key, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import SYMBOL
 
 BATCH = "mig_b"  # the variable that holds an upload; as a script, it returns the upload

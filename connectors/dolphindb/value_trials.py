@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -29,6 +28,7 @@ from ddbmigrate.connectors.dolphindb.sdk import sdk_session
 from ddbmigrate.mappings.convert import convert
 from ddbmigrate.mappings.design import Column, Engine, TableDesign
 from ddbmigrate.mappings.errors import MigrateError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DOUBLE, FLOAT, INT, LONG, STRING, SYMBOL, DdbType
 
 Values = Mapping[DdbType, pa.Array]

@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ddbmigrate.connectors.access import Access, Workers, check_options
@@ -19,6 +18,7 @@ from ddbmigrate.connectors.lakes import open_lake
 from ddbmigrate.connectors.lakes.recognition import check_outside_lakes, lake_at
 from ddbmigrate.connectors.source import Source
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 
 __all__ = ["DataFile", "is_glob", "open_files", "open_source", "recognises"]
 

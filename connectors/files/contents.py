@@ -1,18 +1,18 @@
 """A table as the source serves it, whether from a spill or from the files themselves."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.arrow_columns import plain_type, source_column
 from ddbmigrate.connectors.source import Batch, Outline, Sample, SourceColumn, Unpivoting
 from ddbmigrate.connectors.unpivot import Unpivot
+from ddbmigrate.mappings.records import replace
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Struct, frozen=True):
     columns: list[SourceColumn]
     rows: list[int]  # of each part
     sizes: list[int]
@@ -21,8 +21,8 @@ class Contents:
     read: Callable[[int, Sequence[str], int, int], Iterator[Batch]]
     columns_of: Callable[[int], Sequence[str]]  # names those that a part has itself, in its own order
     seams: list[tuple[int, ...] | None] | None = None  # of each part; see `Slice`
-    parents: Mapping[str, Sample] = field(default_factory=dict)  # by file; see `Slice`
-    families: Mapping[str, Sample] = field(default_factory=dict)
+    parents: Mapping[str, Sample] = {}  # by file; see `Slice`
+    families: Mapping[str, Sample] = {}
     # Takes the numbers of parts and names of columns; see `Joining`.
     read_joined: Callable[[Sequence[int], Sequence[str]], pa.RecordBatch | None] = lambda *_: None
     outline: Callable[[int, str], Outline | None] = lambda *_: None  # of a column in a part; see `Outlining`

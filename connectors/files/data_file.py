@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ import pyarrow as pa
 from ddbmigrate.connectors.files.charsets import is_utf8, marked_charset, named_charset
 from ddbmigrate.connectors.files.paths import COMPRESSED_NAME
 from ddbmigrate.mappings.errors import MigrateError, SourceError, TransientError
+from ddbmigrate.mappings.records import replace
 
 MAX_RECORD_BYTES = 32 << 20
 MAX_EXPANSION = 500

@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, pairwise
+
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.files.pieces import TypedFile, rows_of
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch
@@ -13,8 +14,7 @@ from ddbmigrate.connectors.threads import most_threads
 _MOST_BLOCKS = 8
 
 
-@dataclass
-class _Block:
+class _Block(Struct):
     batches: list[Batch] | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 

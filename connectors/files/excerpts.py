@@ -2,10 +2,10 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import xxhash
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.charsets import is_utf8, marked_charset
 from ddbmigrate.connectors.files.data_file import (
@@ -27,8 +27,7 @@ class Span(NamedTuple):
     size: int  # it may take in the line end that the file's last line lacks
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(Struct, frozen=True):
     spans: Sequence[Span]
     checksum: int
 

@@ -5,10 +5,10 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.archives.solid import unpack_ahead
 from ddbmigrate.connectors.files.data_file import DataFile, reading
@@ -22,6 +22,7 @@ from ddbmigrate.connectors.files.sections import UNREADABLE, Sections
 from ddbmigrate.connectors.source import Recorded
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.names import unique_names
+from ddbmigrate.mappings.records import replace
 
 Columns = frozenset[str]
 Earlier = Mapping[str, Collection[str]]  # the names of the files that each table was loaded from
@@ -29,18 +30,17 @@ Earlier = Mapping[str, Collection[str]]  # the names of the files that each tabl
 _MOST_LOOKS = 20  # at the files of a table that exists, to find one that a new file is like
 
 
-@dataclass(eq=False)
-class Group:
+class Group(Struct, eq=False, dict=True):
     """The files of one table."""
 
     kind: Format
     section: str = ""  # set where the files have several sheets or datasets
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Part] = []
     name: str | None = None  # where a plan or an earlier run has given it one
-    fields: Mapping[DataFile, Mapping[str, Value]] = field(default_factory=dict)  # from their paths
+    fields: Mapping[DataFile, Mapping[str, Value]] = {}  # from their paths
     earlier: Collection[str] = ()  # the loaded tables that it may be
     reserved: Collection[str] = ()  # the loaded tables of sheets or datasets, whose names no other may take
-    deserted: dict[DataFile, list[str]] = field(default_factory=dict)  # see `Sections.deserted`
+    deserted: dict[DataFile, list[str]] = {}  # see `Sections.deserted`
 
     @property
     def label(self) -> str:
@@ -56,12 +56,11 @@ class Group:
         return {part.file.name: number for number, part in enumerate(self.parts)}
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     """This is what earlier runs loaded, by table."""
 
-    files: Earlier = field(default_factory=dict)
-    recorded: Mapping[str, Recorded] = field(default_factory=dict)
+    files: Earlier = {}
+    recorded: Mapping[str, Recorded] = {}
 
     def only(self, tables: Iterable[str]) -> "Loaded":
         return Loaded({table: self.files[table] for table in tables}, self.recorded)
@@ -105,8 +104,7 @@ def _sections(file: DataFile, kind: Format, context: Context, alone: bool) -> li
     return sections
 
 
-@dataclass(eq=False)
-class _Cluster:
+class _Cluster(Struct, eq=False, dict=True):
     """Files with the same columns."""
 
     columns: Columns

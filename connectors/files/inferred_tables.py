@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -25,6 +24,7 @@ from ddbmigrate.connectors.files.sharing import scan_anywhere
 from ddbmigrate.connectors.source import Batch, Expected, Outline, SourceColumn
 from ddbmigrate.connectors.threads import in_threads
 from ddbmigrate.mappings.errors import MigrateError, SourceError
+from ddbmigrate.mappings.records import replace
 
 _BYTES_PER_VALUE = 8
 _MOST_TRIED_BYTES = 256 << 20

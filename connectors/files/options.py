@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ddbmigrate.connectors.access import check_options
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 
 STORE_OPTIONS = (
     "access_key",

@@ -3,7 +3,6 @@
 import datetime
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ from ddbmigrate.connectors.source import Batch, SourceColumn
 from ddbmigrate.mappings.buffers import Numbers, from_numpy
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.names import is_named_as_date
+from ddbmigrate.mappings.records import replace
 
 Value = datetime.date | int | str
 

@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.access import Workers
 from ddbmigrate.connectors.files.data_file import DataFile
@@ -46,8 +48,7 @@ class Part:
         return self._learnt[find.__code__]
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Struct, frozen=True):
     """Rows whose types are yet to be inferred."""
 
     batch: Batch
@@ -62,8 +63,7 @@ Pieces = Iterator[Pending]
 Owners = Sequence[tuple[int, int | None]]
 
 
-@dataclass(frozen=True)
-class TypedFile:
+class TypedFile(Struct, frozen=True):
     """An open file that knows its types."""
 
     schema: pa.Schema
@@ -75,23 +75,24 @@ class TypedFile:
     seams: tuple[int, ...] | None = None  # see `Slice`
 
 
-@dataclass
-class Context:
+class Context(Struct):
     """What the files of one table share while they are read."""
 
     options: Options
     expected: Expected | None = None  # None where the reader is not told of a target
     has_known_types: bool = False  # from a plan or an earlier run; then plain text is not copied to disk
-    notes: dict[str, list[str]] = field(default_factory=dict)  # each with the files that it is about
-    left_out: dict[str, set[str]] = field(default_factory=dict)  # the names of files, by the reason
-    separators: set[bytes] = field(default_factory=set)  # of delimited files
-    layouts: dict[bytes, Any] = field(default_factory=dict)  # of delimited files, by their first line
-    child_paths: set[KeyPath] = field(default_factory=set)
-    column_paths: set[KeyPath] = field(default_factory=set)
-    samples: dict[str, tuple[Sample, Sample]] = field(default_factory=dict)  # by file; see `Slice.parents`
+    notes: dict[str, list[str]] = {}  # each with the files that it is about
+    left_out: dict[str, set[str]] = {}  # the names of files, by the reason
+    separators: set[bytes] = set()  # of delimited files
+    layouts: dict[bytes, Any] = {}  # of delimited files, by their first line
+    child_paths: set[KeyPath] = set()
+    column_paths: set[KeyPath] = set()
+    samples: dict[str, tuple[Sample, Sample]] = {}  # by file; see `Slice.parents`
     numbered: Collection[str] = ()  # tables that keep their ids without a child, by their keys joined with _
     workers: Workers | None = None
-    blocks: slice = field(default_factory=lambda: slice(None))  # those of a large file that are to be read
+    blocks: slice = msgspec.field(
+        default_factory=lambda: slice(None)
+    )  # those of a large file that are to be read
 
     def take_in(self, other: "Context") -> None:
         """Add what was learnt from other files of the table."""
@@ -126,8 +127,7 @@ def _each_named(names: Collection[str]) -> str:
     )
 
 
-@dataclass(frozen=True)
-class BadRow:
+class BadRow(Struct, frozen=True):
     problem: str
     text: str
     line: int

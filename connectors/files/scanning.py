@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.columns import folder_values
 from ddbmigrate.connectors.files.data_file import TINY_BYTES, check_unchanged, reading
@@ -63,12 +64,11 @@ class Run(NamedTuple):
     flaws: Mapping[str, Sequence[Flaw]]
 
 
-@dataclass
-class Scanned:
+class Scanned(Struct):
     """One table's rows."""
 
-    runs: list[Run] = field(default_factory=list)
-    profiles: dict[str, Profile] = field(default_factory=dict)  # by a column's name in its files
+    runs: list[Run] = []
+    profiles: dict[str, Profile] = {}  # by a column's name in its files
 
     def add(self, run: Run) -> None:
         self.runs.append(run)

@@ -8,7 +8,8 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.data_file import DataFile
 from ddbmigrate.connectors.files.formats.catalogue import BY_EXTENSION, Format
@@ -28,14 +29,13 @@ def marks_of(label: str, parts: Iterable[Part]) -> dict[str, str]:
     return {_LABEL: label} | {part.file.name: part.section for part in parts if part.section and not label}
 
 
-@dataclass(eq=False)
-class _Table:
+class _Table(Struct, eq=False):
     """This is a table that an earlier run loaded."""
 
     name: str
     files: set[str]
     label: str | None  # None where it had one that no record or file shows any more
-    sections: dict[str, str] = field(default_factory=dict)  # by file, where it has no label
+    sections: dict[str, str] = {}  # by file, where it has no label
 
 
 class Sections:

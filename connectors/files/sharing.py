@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import Context, KeyPath, Part
 from ddbmigrate.connectors.files.scanning import SMALL_FILE_BYTES, Run, Scanned, scan
 from ddbmigrate.connectors.files.scratch import SharedScratch, Spill
+from ddbmigrate.mappings.records import replace
 
 TASK_BYTES = range(16 << 20, 128 << 20)  # of files, for one task
 _TASKS_PER_THREAD = 4

@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -40,6 +39,7 @@ from ddbmigrate.connectors.source import (
 )
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.names import unique_names
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 
 _LONG_ROW_BYTES = 1 << 10

@@ -1,7 +1,8 @@
 """From a list of files to named tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.data_file import DataFile
 from ddbmigrate.connectors.files.formats.catalogue import BY_NAME
@@ -20,21 +21,21 @@ from ddbmigrate.connectors.files.recognition import formats_of
 from ddbmigrate.connectors.lakes.recognition import check_holds_no_lake
 from ddbmigrate.connectors.source import Recorded
 from ddbmigrate.mappings.errors import SourceError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 
 Matches = dict[DataFile, dict[str, Value]]  # with the fields of each file's path
 
 
-@dataclass(frozen=True)
-class Naming:
+class Naming(Struct, frozen=True):
     """What is known of a source's tables before its files are looked at."""
 
     folder: str  # the name of a table that all the files make
     as_one: bool
-    earlier: Earlier = field(default_factory=dict)
-    planned: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each with its patterns, if any
+    earlier: Earlier = {}
+    planned: Mapping[str, Sequence[str]] = {}  # each with its patterns, if any
     unreadable: Sequence[DataFile] = ()  # archives that could not be listed, and may hold any table's files
-    recorded: Mapping[str, Recorded] = field(default_factory=dict)
+    recorded: Mapping[str, Recorded] = {}
 
 
 def tables_of(files: Sequence[DataFile], naming: Naming, context: Context, where: str) -> dict[str, Group]:

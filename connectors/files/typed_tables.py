@@ -1,7 +1,6 @@
 """Tables from files that know their types, read in place."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -21,6 +20,7 @@ from ddbmigrate.connectors.source import Batch, Expectation, Expected, SourceCol
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.names import unique_names
+from ddbmigrate.mappings.records import replace
 
 
 def typed_table(parts: Sequence[Part], kind: Format, options: Options, expected: Expected) -> Contents:

@@ -4,10 +4,10 @@ import mmap
 import sys
 import tempfile
 from collections.abc import Sized
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.frames.pandas_columns import Cells, index_notes, named_columns
 from ddbmigrate.mappings.errors import SourceError, UsageError
@@ -15,8 +15,7 @@ from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.names import unique_names
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(Struct, frozen=True):
     kind: str
     rows: pa.Table
     flaws: dict[str, list[Flaw]]  # by column; their rows count from the start of the table

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.access import Access, check_options, unknown_name
 from ddbmigrate.connectors.arrow_columns import source_column
@@ -15,6 +15,7 @@ from ddbmigrate.connectors.frames.frame import Frame, frame_of
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch, PartitionFilter, Slice, SourceTable
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.flaws import Flaw
+from ddbmigrate.mappings.records import replace
 
 LONE_TABLE = "data"
 
@@ -30,8 +31,7 @@ def open_source(given: object, access: Access) -> "FrameSource":
     return FrameSource({name: frame_of(frame, name) for name, frame in named.items()})
 
 
-@dataclass(frozen=True)
-class FrameSource:
+class FrameSource(Struct, frozen=True, dict=True):
     frames: dict[str, Frame]
     notes: Sequence[str] = ()
 

@@ -1,7 +1,6 @@
 """A decoded column as the Arrow array that its table promised, with the flaws that this shows."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy, po
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 
 _SMALL_DOMAIN = 256
 _ROWS_PER_UNUSED_SYMBOL = 64  # a domain this much smaller than its batch is cheaper to pass on whole

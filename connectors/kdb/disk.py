@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property, partial
 
 import pyarrow as pa
@@ -36,6 +35,7 @@ from ddbmigrate.connectors.source import (
     Stamp,
 )
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 
 _STORED_SUFFIX = "_stored"
 _LOCATING_OPTIONS = ("functions", "intraday", "log", "schema", "segments", "sym")

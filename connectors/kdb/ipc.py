@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -27,6 +26,7 @@ from ddbmigrate.connectors.kdb.transcode import checked_encoding, shown_name
 from ddbmigrate.connectors.kdb.values import Atom, Cells, Symbols, Value, Vector
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch, PartitionFilter, Slice, SourceColumn, SourceTable
 from ddbmigrate.mappings.errors import SourceError, TransientError, UsageError
+from ddbmigrate.mappings.records import replace
 
 _DEFAULT_PORT, _DEFAULT_TIMEOUT = 5000, "3600"
 _QUERY_TABLE, _WHOLE_TABLE = "query", "all"

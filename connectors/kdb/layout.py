@@ -5,9 +5,10 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.kdb import qtypes as q
@@ -16,6 +17,7 @@ from ddbmigrate.connectors.kdb.partitions import PARTITION_TYPES, looks_like_yea
 from ddbmigrate.connectors.kdb.storage import File, entries
 from ddbmigrate.connectors.kdb.tplog.files import is_log
 from ddbmigrate.mappings.errors import SourceError, UsageError
+from ddbmigrate.mappings.records import replace
 
 _TABLE_STARTS = (b"\xff\x01\x62", b"\xff\x01\x63", b"\xff\x01\x7f")  # a table, a dictionary, a sorted one
 SYMBOL_LIST = "a list of symbols"
@@ -28,20 +30,18 @@ _DATA_FILE = re.compile(r"(?i).*\.(csv|tsv|txt|json|jsonl|ndjson|parquet|arrow|f
 Faults = list[tuple[str, SourceError]]
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(Struct, frozen=True):
     name: str
     value: int
     folders: tuple[str, ...]  # one for each segment that holds it
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     root: str  # where tables that are not partitioned lie
     domain_folders: tuple[str, ...]
     column: str | None = None  # the virtual one
     partitions: tuple[Partition, ...] = ()
-    segments: Mapping[str, str] = field(default_factory=dict)  # each one's line in par.txt, by its folder
+    segments: Mapping[str, str] = {}  # each one's line in par.txt, by its folder
     only: str | None = None  # where the path names one table
     has_root_tables: bool = True
     faults: tuple[tuple[str, SourceError], ...] = ()  # what must not be passed over unasked, by its name

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 
 from ddbmigrate.connectors.access import Access, check_options
 from ddbmigrate.connectors.kdb.database import Database
@@ -15,6 +14,7 @@ from ddbmigrate.connectors.kdb.tplog.declarations import Declaration, declaratio
 from ddbmigrate.connectors.kdb.tplog.store import Logs
 from ddbmigrate.connectors.kdb.transcode import checked_encoding
 from ddbmigrate.mappings.errors import SourceError, UsageError
+from ddbmigrate.mappings.records import replace
 
 _OPTIONS = ("encoding", "functions", "intraday", "log", "mixed", "partition", "schema", "segments", "sym")
 _PATH_OPTIONS = ("intraday", "log", "schema", "sym")

@@ -3,7 +3,8 @@
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.faults import MAX_CELL_BYTES, check_size, damaged, huge_cell, unsupported
@@ -23,8 +24,7 @@ def _decoder(file: File, offset: int, length: int, domains: Domains) -> Decoder:
     return Decoder(file.read(offset, length), file.path, domains.encoding, domains.get)
 
 
-@dataclass(frozen=True)
-class Pieces:
+class Pieces(Struct, frozen=True):
     """A list of symbols or cells. These differ in width, so it can be entered only where a piece starts."""
 
     code: int
@@ -47,8 +47,7 @@ class Pieces:
         return items.cut(start - skipped, stop - skipped)
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(Struct, frozen=True):
     """Of a table, with its key columns first; or of a column's own file, which has no names."""
 
     columns: list[Header | Pieces]

@@ -3,7 +3,6 @@
 import datetime
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from ddbmigrate.connectors.kdb.simple_arrays import instant_text, simple_array
 from ddbmigrate.connectors.kdb.values import Vector
 from ddbmigrate.connectors.source import PartitionFilter, SourceColumn
 from ddbmigrate.mappings.buffers import Mask, from_numpy, pooled, raw_values
+from ddbmigrate.mappings.records import replace
 
 # The virtual column's name and its q type.
 PARTITION_TYPES = {"date": q.DATE, "month": q.MONTH, "year": q.LONG, "int": q.LONG}

@@ -1,11 +1,11 @@
 """q's simple types, the shapes that a column can take, and the shape that holds several others."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 GENERAL, BOOLEAN, GUID, BYTE, SHORT, INT, LONG, REAL, FLOAT, CHAR, SYMBOL = 0, 1, 2, 4, 5, 6, 7, 8, 9, 10, 11
 TIMESTAMP, MONTH, DATE, DATETIME, TIMESPAN, MINUTE, SECOND, TIME = range(12, 20)
@@ -15,8 +15,7 @@ ATTRIBUTES = ("", "s", "u", "p", "g")
 _DAY = 86_400 * 10**9
 
 
-@dataclass(frozen=True)
-class QType:
+class QType(Struct, frozen=True):
     name: str
     dtype: np.dtype[Any]  # as q stores it
     arrow: pa.DataType
@@ -52,8 +51,7 @@ INSTANTS = (MONTH, DATE, DATETIME, TIMESTAMP)
 _FAMILIES = ((BOOLEAN, BYTE, SHORT, INT, LONG, REAL, FLOAT), (MINUTE, SECOND, TIME, TIMESPAN), INSTANTS)
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True):
     """What each cell of a column is: an atom of a type, or a list of them."""
 
     code: int

@@ -1,7 +1,6 @@
 """From what is stored in a column to what the pipeline is told about it."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -9,6 +8,7 @@ from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.qtypes import Shape
 from ddbmigrate.connectors.kdb.symbols import Vocabulary
 from ddbmigrate.connectors.source import SourceColumn, SourceTable
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.kdb import RULES
 from ddbmigrate.mappings.types import INT, LONG
 from ddbmigrate.mappings.units import counted

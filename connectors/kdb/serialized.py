@@ -1,9 +1,9 @@
 """q's serialized form, which flat files and IPC messages share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.faults import check_depth, damaged, unsupported
@@ -171,8 +171,7 @@ class Decoder:
         )
 
 
-@dataclass(frozen=True)
-class HeldTable:
+class HeldTable(Struct, frozen=True):
     """A table in a message, with its key columns first."""
 
     columns: dict[str, Vector | Symbols | Cells]

@@ -1,7 +1,8 @@
 """The columns of a table, gathered by name over all its parts."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.qtypes import Shape
@@ -18,13 +19,12 @@ def listed_briefly(names: Sequence[str]) -> str:
     return ", ".join(names) if len(names) <= 3 else f"{len(names)} partitions, {names[0]} to {names[-1]}"
 
 
-@dataclass
-class _Seen:
-    shapes: dict[Shape, list[str]] = field(default_factory=dict)  # with the partitions that have each
+class _Seen(Struct):
+    shapes: dict[Shape, list[str]] = {}  # with the partitions that have each
     shape_when_empty: Shape | None = None
-    present_in: set[str] = field(default_factory=set)
-    attributes: dict[str, set[str]] = field(default_factory=dict)  # with the partitions that have each
-    domains: set[Domain] = field(default_factory=set)
+    present_in: set[str] = set()
+    attributes: dict[str, set[str]] = {}  # with the partitions that have each
+    domains: set[Domain] = set()
     has_gaps: bool = False
     own_symbols: Vocabulary = field(default_factory=Vocabulary)
     link: str = ""

@@ -4,12 +4,12 @@ import os
 import threading
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.kdb.faults import damaged
 from ddbmigrate.connectors.kdb.storage import File
@@ -54,8 +54,7 @@ def file_name(name: bytes, where: str) -> str:
     return os.fsdecode(name)
 
 
-@dataclass(frozen=True)
-class Vocabulary:
+class Vocabulary(Struct, frozen=True):
     """What a plan needs to know of a column's symbols."""
 
     most: int = 0  # an upper bound on the distinct ones

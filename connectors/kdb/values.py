@@ -1,17 +1,18 @@
 """q values as they were decoded: views of the bytes read, with q's nulls and epochs."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
 from typing import Union
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.faults import check_size, damaged
 from ddbmigrate.connectors.kdb.qtypes import Shape
 from ddbmigrate.connectors.kdb.symbols import Domain
 from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy, pooled
+from ddbmigrate.mappings.records import replace
 
 OTHER = 127  # in `Cells.codes`: neither an atom nor a vector of fixed width
 
@@ -33,8 +34,7 @@ def joined_ranges(data: Numbers, starts: Numbers, stops: Numbers, order: Positio
     return np.frombuffer(taken.buffers()[2] or b"", np.uint8, taken.total_values_length)
 
 
-@dataclass
-class Vector:
+class Vector(Struct):
     code: int
     items: Numbers
 
@@ -48,8 +48,7 @@ class Vector:
         return Shape(self.code)
 
 
-@dataclass
-class Symbols:
+class Symbols(Struct):
     indices: Numbers  # signed, and not yet checked against the domain
     domain: Domain
     where: str
@@ -74,8 +73,7 @@ class Symbols:
         return self.domain.raw.take(from_numpy(self.indices, nulls=nulls)).to_pylist()
 
 
-@dataclass
-class Ragged:
+class Ragged(Struct):
     """Lists of one type that lie end to end."""
 
     offsets: Positions
@@ -91,8 +89,7 @@ class Ragged:
         return self.flat.cut(self.offsets[row], self.offsets[row + 1])
 
 
-@dataclass
-class Cells:
+class Cells(Struct):
     """A general list. Cells of fixed-width types stay in `data`, so that they can be copied in bulk."""
 
     data: Numbers
@@ -178,19 +175,16 @@ def distinct_codes(codes: Numbers) -> list[int]:
     return np.unique(codes).tolist()
 
 
-@dataclass
-class Atom:
+class Atom(Struct):
     vector: Vector | Symbols  # of one item
 
 
-@dataclass
-class Dictionary:
+class Dictionary(Struct):
     keys: "Value"
     values: "Value"
 
 
-@dataclass
-class Table:
+class Table(Struct):
     names: list[bytes]
     columns: list["Value"]
 
@@ -203,8 +197,7 @@ class Table:
         return cls([name or b"" for name in names.names()], columns)
 
 
-@dataclass
-class Function:
+class Function(Struct):
     code: int
     parts: list["Value"]
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct
 from pymysqlreplication.event import ExecuteLoadQueryEvent, FormatDescriptionEvent, QueryEvent
 from pymysqlreplication.row_event import RowsEvent, TableMapEvent, UpdateRowsEvent
 
@@ -25,14 +25,13 @@ _HARMLESS = re.compile("BEGIN|COMMIT|ROLLBACK|SAVEPOINT|ANALYZE|OPTIMIZE|FLUSH|G
 _WRITING = ("INSERT", "UPDATE", "DELETE", "REPLACE", "SELECT", "WITH", "LOAD")
 
 
-@dataclass(eq=False)
-class TableChanges:
+class TableChanges(Struct, eq=False):
     """One table's part of the log from `start` on."""
 
     table: str
     key: Sequence[SourceColumn]
     start: LogPosition
-    keys: set[tuple[Any, ...]] = field(default_factory=set)  # old and new; text as its stored bytes
+    keys: set[tuple[Any, ...]] = set()  # old and new; text as its stored bytes
     unlisted: str | None = None  # why rows may have changed that `keys` lacks
     cascades: Sequence[Cascade] = ()
 

@@ -6,7 +6,6 @@ import ssl
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from ddbmigrate.connectors.sql.mysql_session import PASSING_ERRORS, start_sessio
 from ddbmigrate.connectors.sql.relation import Row, answer_or_none
 from ddbmigrate.connectors.tls import unverified_context
 from ddbmigrate.mappings.errors import MigrateError, SourceError, TransientError, UsageError
+from ddbmigrate.mappings.records import replace
 
 _LOGIN_REFUSED = (1045, 1698)
 _UNREACHABLE = 2003

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
 from itertools import takewhile
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.connectors.sql.ranges import Syntax
 from ddbmigrate.connectors.sql.relation import Column, Index, KeyForm, Relation, quoted, subquery
 from ddbmigrate.connectors.sql.values import UNMAPPED
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.odbc import CLICKHOUSE, POSTGRESQL, column_type, has_own_rule
 
 # Selecting from a queue's table would consume its messages.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +21,7 @@ from ddbmigrate.connectors.sql.ranges import KeyRange
 from ddbmigrate.connectors.sql.relation import Column, Relation, Row
 from ddbmigrate.connectors.sql.snapshots import INNODB, HeldSnapshots, PostgresSnapshots, Snapshots
 from ddbmigrate.connectors.sql.values import batch_of
+from ddbmigrate.mappings.records import replace
 
 _FETCH_ROWS = 1 << 14
 _BATCH_ROWS = 1 << 16

@@ -1,13 +1,14 @@
 """What differs between the databases behind ODBC."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import pyarrow as pa
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.sql.ranges import Syntax
 from ddbmigrate.connectors.sql.relation import Ask, Column, Relation, Row, check_query_columns, subquery
+from ddbmigrate.mappings.records import replace
 
 MAX_BUFFER_BYTES = 64 << 10  # longer values are read row by row
 _SHORT_VALUE_BYTES = 4 << 10  # a column declared to hold more is measured, since it seldom does
@@ -26,13 +27,12 @@ class Driver(Protocol):
         """Return the single answer of a method of `worker.Session`."""
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     catalogue: Callable[[Driver], dict[str, Relation]]
     describe_query: Callable[[Driver, str], tuple[Column, ...]]
     completed: Callable[[Driver, Relation], Relation] | None = None
     syntax: Syntax = field(default_factory=Syntax)
-    settings: Mapping[str, str] = field(default_factory=dict)  # for the connection string
+    settings: Mapping[str, str] = {}  # for the connection string
     statements: tuple[str, ...] = ()  # for each new connection
     start_session: Callable[[Ask], tuple[str, ...]] | None = None  # finds them, where servers differ
     encoding: str = "utf-16"  # of the text that the driver gives

@@ -1,7 +1,6 @@
 """MySQL and MariaDB through ODBC. Their drivers change many values, so those travel as text or bytes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -18,6 +17,7 @@ from ddbmigrate.connectors.sql.mysql_catalogue import Declared
 from ddbmigrate.connectors.sql.mysql_session import start_session
 from ddbmigrate.connectors.sql.ranges import SLICE_BYTES
 from ddbmigrate.connectors.sql.relation import Column, Relation, quoted
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.mysql import WHOLE
 from ddbmigrate.mappings.type_rule import TypeRule
 from ddbmigrate.mappings.types import LONG

@@ -1,12 +1,12 @@
 """Oracle. Its driver gives a NUMBER as a double and drops zones, so the server prints numbers and times."""
 
 import re
-from dataclasses import replace
 
 from ddbmigrate.connectors.odbc import standard
 from ddbmigrate.connectors.odbc.dialect import Dialect, Driver
 from ddbmigrate.connectors.odbc.standard import Declared
 from ddbmigrate.connectors.sql.relation import Column, KeyForm, Relation
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.odbc import ORACLE, has_own_rule
 
 _NUMBER = "TO_CHAR({}, 'TM9')"

@@ -4,7 +4,6 @@ The server prints them side by side, each followed by a comma. A NULL leaves its
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ from ddbmigrate.connectors.sql.relation import Column, Relation
 from ddbmigrate.connectors.sql.values import Parsed, exact, from_hex
 from ddbmigrate.mappings.buffers import Numbers, null_mask, offsets_of, pooled
 from ddbmigrate.mappings.compiled import run
+from ddbmigrate.mappings.records import replace
 
 _MOST_PACKED = 16  # in one value
 _INTEGER_BYTES = 20  # as printed

@@ -1,7 +1,6 @@
 """Trying an unknown driver on constants, to find a way of reading on which it changes none."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from itertools import product
 from typing import Any
@@ -13,6 +12,7 @@ from ddbmigrate.connectors.odbc.process import DriverProcess, Login, Misread
 from ddbmigrate.connectors.odbc.standard import PRINTED_NUMBER
 from ddbmigrate.connectors.sql.pool import Pool
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 
 # Where a database wants a FROM, each has its own table of one row.
 _ONE_ROW = ("", " FROM SYSIBM.SYSDUMMY1", " FROM dual", " FROM dummy", " FROM RDB$DATABASE")

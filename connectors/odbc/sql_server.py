@@ -1,12 +1,12 @@
 """Microsoft SQL Server. Types go by their base type's name, since the driver gives an alias's own."""
 
 import re
-from dataclasses import replace
 
 from ddbmigrate.connectors.odbc import standard
 from ddbmigrate.connectors.odbc.dialect import Dialect, Driver
 from ddbmigrate.connectors.odbc.standard import Declared
 from ddbmigrate.connectors.sql.relation import Column, KeyForm, Relation
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.odbc import SQL_SERVER, has_own_rule
 
 _BASE_TYPES = """SELECT TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLLATION_NAME

@@ -5,7 +5,6 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from ddbmigrate.connectors.sql.relation import Column, Index, KeyForm, Relation,
 from ddbmigrate.connectors.sql.snapshots import HeldSnapshots, Transactions
 from ddbmigrate.connectors.sql.values import batch_of
 from ddbmigrate.mappings.errors import SourceError, TransientError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.odbc import SQLITE, column_type
 
 _TABLES = "SELECT name, type FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.connectors.sql.ranges import Syntax
 from ddbmigrate.connectors.sql.relation import Column, Index, KeyForm, Relation, Row, named, quoted
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.odbc import STANDARD, column_type
 
 _BIGINT, _VARCHAR = -5, 12

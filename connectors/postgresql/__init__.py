@@ -1,10 +1,9 @@
 """PostgreSQL as a source: `postgresql://user@host:5432/database`."""
 
-from dataclasses import replace
-
 from ddbmigrate.connectors.access import Access, ServerAddress, check_options, import_extra, unknown_name
 from ddbmigrate.connectors.sql.login import checked_tls, database_address, logged_in
 from ddbmigrate.connectors.sql.source import SqlSource
+from ddbmigrate.mappings.records import replace
 
 # An address copied from another PostgreSQL tool has libpq's names for our settings.
 _LIBPQ_FILES = {"sslrootcert": "ca", "sslcert": "cert", "sslkey": "key", "host": "socket"}

@@ -1,7 +1,6 @@
 """A statement's rows as Arrow batches. Numbers and times come in binary, and the rest as text."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from ddbmigrate.connectors.sql import row_kernels as kernels
 from ddbmigrate.connectors.sql.values import Parsed, changed_type, exact
 from ddbmigrate.mappings.buffers import Numbers, from_numpy
 from ddbmigrate.mappings.flaws import Flaw
+from ddbmigrate.mappings.records import replace
 
 _BYTEA, _NUMERIC, _DATE, _TIME, _TIMESTAMP, _TIMESTAMPTZ = 17, 1700, 1082, 1083, 1114, 1184
 # By type id, the Arrow type that has the same layout.

@@ -5,14 +5,15 @@ the source has deleted, or lack rows that were filtered out.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 from math import isqrt
 
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.connectors.changes import LOWEST, Span
 from ddbmigrate.connectors.sql.seen_rows import SeenRows
 from ddbmigrate.mappings.buffers import Mask, Numbers
+from ddbmigrate.mappings.records import replace
 
 _FEWEST_ROWS = 256  # in a bucket that is full
 _MOST_FULL_BUCKETS = 2048
@@ -25,8 +26,7 @@ def _full_rows(total: int) -> int:
     return max(_FEWEST_ROWS, 2 * isqrt(total), total // _MOST_FULL_BUCKETS)
 
 
-@dataclass(frozen=True)
-class Buckets:
+class Buckets(Struct, frozen=True):
     highs: Numbers  # each holds the values below this, down to the one before; the last is the floor
     rows: Numbers
     sums: Numbers  # of the rows' hashes, which unlike XOR does not cancel identical rows

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.connectors import changes as limits
 from ddbmigrate.connectors.changes import HIGHEST, LOWEST, NeedsComparing, joined, within
@@ -58,8 +58,7 @@ def due(buckets: Buckets, turn: Round, now: float) -> tuple[Mask, Round]:
     return np.isin(np.arange(count), order[:taken]), Round(following, float(times[taken]), ended)
 
 
-@dataclass
-class Check:
+class Check(Struct):
     database: "Database"
     cursor: Cursor
     cache: RowCache

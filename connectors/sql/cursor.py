@@ -6,7 +6,6 @@ A value travels as a whole number: see `CursorColumn`.
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
@@ -14,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.changes import HIGHEST, LOWEST, CursorColumn, NeedsComparing, Span
 from ddbmigrate.connectors.source import Batch
@@ -21,6 +21,7 @@ from ddbmigrate.connectors.sql.ranges import Syntax
 from ddbmigrate.connectors.sql.relation import Ask, Column, KeyForm, Relation
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 
 SECOND, _DAY = 10**6, 86_400 * 10**6
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
@@ -32,8 +33,7 @@ _SORTABLE_TIME = re.compile(r"(\d{4}[-/.]?\d\d[-/.]?\d\d(?:[ T_-]?\d\d:?\d\d:?\d
 _ISO_LAYOUT = "0000-00-00 00:00:00"
 
 
-@dataclass(frozen=True)
-class Cursor:
+class Cursor(Struct, frozen=True):
     ask: Ask
     syntax: Syntax
     relation: Relation

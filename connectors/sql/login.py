@@ -2,7 +2,6 @@
 
 import ssl
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +9,7 @@ from ddbmigrate.connectors.access import CLEARTEXT, Access, ServerAddress, passw
 from ddbmigrate.connectors.sql.source import Database, LoginRefused, SqlSource
 from ddbmigrate.connectors.tls import TLS_FILES, verifying_context
 from ddbmigrate.mappings.errors import SourceError, UsageError
+from ddbmigrate.mappings.records import replace
 
 _PATHS = (*TLS_FILES, "socket")
 _VERIFIED = ("true", "verify-ca")

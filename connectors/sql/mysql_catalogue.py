@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import groupby
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.connectors.sql.ranges import Syntax
@@ -32,8 +32,7 @@ _UTF8 = ("utf8mb4", "utf8mb3", "utf8", "ascii")
 _LOCKING_ENGINES = ("MyISAM", "MRG_MyISAM", "Aria", "MEMORY", "CSV")
 
 
-@dataclass(frozen=True)
-class Declared:
+class Declared(Struct, frozen=True):
     """A column as the server declares it."""
 
     name: str

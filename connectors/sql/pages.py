@@ -1,7 +1,8 @@
 """How many rows make a page of bounded size, for readers that can only count rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.sql.relation import Ask, Column
 
@@ -9,8 +10,7 @@ _LARGE = 4 << 10
 _CELL_OVERHEAD = 16
 
 
-@dataclass(frozen=True)
-class RowSizes:
+class RowSizes(Struct, frozen=True):
     widest: int  # bytes of the longest value
     largest_row: int
     ordinary_row: int  # the most that a row takes, leaving out large values

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import groupby
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.connectors.sql.ranges import Syntax
 from ddbmigrate.connectors.sql.relation import Ask, Column, Index, KeyForm, Relation, named, quoted
 from ddbmigrate.connectors.sql.row_hashes import postgres_row_hash
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.odbc import POSTGRESQL, column_type
 
 SYNTAX = Syntax(

@@ -6,9 +6,10 @@ including `through`; the first and the last are open-ended.
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import Slice
 from ddbmigrate.connectors.sql.relation import Ask, Column, KeyForm, Relation
@@ -27,8 +28,7 @@ Bound = list[str] | None  # a value for each key column; None is an open end
 _INERT = re.compile(r"[0-9A-Fa-f:.+ -]*")
 
 
-@dataclass(frozen=True)
-class Syntax:
+class Syntax(Struct, frozen=True):
     one_row_after: str | None = "LIMIT 1 OFFSET {}"  # None where the database's way to skip rows is unknown
     compares_rows: bool = False  # whether `(a, b) > (x, y)` uses an index
     row_hash: Callable[[Sequence[Column]], str] | None = None  # see `row_hashes`
@@ -40,8 +40,7 @@ class Syntax:
     widened: str = "CAST({} AS DECIMAL(38, {}))"  # a number and its scale, so that its sum cannot overflow
 
 
-@dataclass(frozen=True)
-class KeyRange:
+class KeyRange(Struct, frozen=True):
     key: Sequence[Column] = ()
     after: Bound = None
     through: Bound = None

@@ -7,7 +7,6 @@ the table meanwhile.
 import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +21,7 @@ from ddbmigrate.connectors.sql.relation import Column
 from ddbmigrate.connectors.sql.seen_rows import SEEN_ROW, SeenRows, pieces_of
 from ddbmigrate.mappings.buffers import Numbers, raw_values
 from ddbmigrate.mappings.digests import row_hashes
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.type_rule import TypeRule
 from ddbmigrate.mappings.types import LONG
 

@@ -1,10 +1,10 @@
 """A table, view or query as its catalogue describes it, and the SELECT that reads it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.errors import SourceError, UsageError
@@ -16,8 +16,7 @@ Row = Sequence[Any]
 Ask = Callable[[str], list[Row]]  # runs a small query
 
 
-@dataclass(frozen=True)
-class KeyForm:
+class KeyForm(Struct, frozen=True):
     """How values of a column that can bound a slice are written down, and put back into SQL."""
 
     family: Literal["integer", "instant", "other"]
@@ -26,8 +25,7 @@ class KeyForm:
     as_microseconds: str | None = None  # of the instant `{0}`, since 1970; NULL for an invalid one
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     described: SourceColumn
     reference: str  # quoted and qualified, so that it never picks an alias
     select: str  # the expression that gives its exact value
@@ -39,16 +37,14 @@ class Column:
     can_be_packed: bool = False  # the server prints `reference` exactly, and with no comma
 
 
-@dataclass(frozen=True)
-class Index:
+class Index(Struct, frozen=True):
     columns: tuple[str, ...]
     unique: bool  # enforced over exactly these columns, on every row
     ordered: bool = True  # can be walked upwards by whole values
     is_clustered: bool = False  # the rows lie in this order, though it is not unique
 
 
-@dataclass(frozen=True)
-class Relation:
+class Relation(Struct, frozen=True):
     kind: str  # "table", "view" or "query"
     text: str  # the quoted name, or the query
     columns: tuple[Column, ...]

@@ -1,7 +1,6 @@
 """What a table holds, from the server's aggregates. They are read as its rows are, and so exactly."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ from ddbmigrate.connectors.source import BATCH_BYTES, Batch, ColumnSummary, Sour
 from ddbmigrate.connectors.sql.ranges import KeyRange, Syntax
 from ddbmigrate.connectors.sql.relation import Column, Relation, answer_or_none
 from ddbmigrate.connectors.threads import in_threads, most_threads
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.type_rule import TypeRule
 from ddbmigrate.mappings.types import LONG
 

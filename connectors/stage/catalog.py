@@ -1,7 +1,8 @@
 """What a stage holds, built up by replaying its manifest. No I/O."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.stage.records import (
     AddPartitions,
@@ -18,20 +19,19 @@ from ddbmigrate.connectors.stage.records import (
 )
 from ddbmigrate.mappings.design import WHOLE_TABLE, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.names import is_legal
+from ddbmigrate.mappings.records import replace
 
 
-@dataclass
-class Partition:
-    files: dict[int, LiveFile] = field(default_factory=dict)
+class Partition(Struct):
+    files: dict[int, LiveFile] = {}
     symbols: int = 0  # no fewer than its distinct symbols
     version: int = 0  # the record that last changed it
 
 
-@dataclass
-class Table:
+class Table(Struct):
     design: TableDesign
     version: int  # the record that last changed its columns or name
-    partitions: dict[Keys, Partition] = field(default_factory=dict)
+    partitions: dict[Keys, Partition] = {}
     _files: dict[Scope, dict[int, LiveFile]] = field(default_factory=lambda: defaultdict(dict))
     _rows: Counter[Scope] = field(default_factory=Counter)
 
@@ -71,8 +71,7 @@ def _scopes(keys: Keys) -> list[Scope]:
     return [WHOLE_TABLE, *(Scope(level, key) for level, key in enumerate(keys))]
 
 
-@dataclass(frozen=True)
-class Effect:
+class Effect(Struct, frozen=True):
     """What a record asks of a table's folder."""
 
     table: Table

@@ -4,7 +4,6 @@ import glob
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,6 +17,7 @@ from ddbmigrate.connectors.stage.records import AddPartitions, Change, Create, D
 from ddbmigrate.connectors.target import Announce, Between, Lock, Ticket, Writer
 from ddbmigrate.mappings.design import WHOLE_TABLE, Column, Engine, Key, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import TargetError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.refusals import check_database_takes, check_design
 
 

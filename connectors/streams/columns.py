@@ -3,12 +3,12 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.formats.cells import column_of, kinds_in
 from ddbmigrate.connectors.files.inference.decide import decide_all
@@ -23,6 +23,7 @@ from ddbmigrate.mappings.buffers import from_numpy, true_mask
 from ddbmigrate.mappings.convert import convert
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import BOOL, DOUBLE, LONG, NANOTIMESTAMP, STRING, SYMBOL, DdbType
 
 MAX_FIELDS = 1_000
@@ -31,8 +32,7 @@ _COUNTS_OR_NAMES = re.compile(r"(?i:(.*[\W_])?(id|seq|sequence|no|count|ts|times
 _LARGE = 10**9  # a whole number from here on is taken for an id or a time
 
 
-@dataclass(frozen=True)
-class Parsed:
+class Parsed(Struct, frozen=True):
     """One row for each record, and one for each bad payload."""
 
     envelope: dict[str, pa.Array]  # the columns that do not come from the payload

@@ -3,8 +3,9 @@
 import logging
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
+
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.access import Access, ServerAddress, password_variable
 from ddbmigrate.connectors.streams.inbox import Inbox
@@ -23,8 +24,7 @@ class BadPayload(Exception):
     """A payload cannot be read. The message completes "the row is ...", and quotes none of the payload."""
 
 
-@dataclass
-class Listening:
+class Listening(Struct):
     """A feed's connection shares this state with the thread that writes its rows."""
 
     inbox: Inbox
@@ -33,7 +33,7 @@ class Listening:
     identity: str  # the same in every run that feeds this table from this address
     stop: threading.Event = field(default_factory=threading.Event)
     last_heard: float = 0  # when it was last connected with all that had come in the inbox
-    notes: dict[str, None] = field(default_factory=dict)
+    notes: dict[str, None] = {}
 
     def note(self, text: str) -> None:
         """Log a warning each time, and note it for the result only once."""

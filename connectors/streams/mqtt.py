@@ -2,7 +2,6 @@
 
 import re
 import ssl
-from dataclasses import replace
 from urllib.parse import quote, unquote
 
 from ddbmigrate.connectors.access import (
@@ -18,6 +17,7 @@ from ddbmigrate.connectors.streams.payloads import PAYLOAD_OPTIONS, reader_for
 from ddbmigrate.connectors.tls import TLS_FILES, verifying_context
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.names import legal_name
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 
 _PORT, _TLS_PORT = 1883, 8883

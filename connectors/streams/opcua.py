@@ -1,7 +1,6 @@
 """OPC UA nodes as a feed: the address, the options, and a row for each change of value."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -17,6 +16,7 @@ from ddbmigrate.connectors.access import (
 from ddbmigrate.connectors.files.formats.cells import Number
 from ddbmigrate.connectors.streams.feed import BATCH_OPTIONS, VALUE, Listening, Record, password_of
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import BOOL, DOUBLE, LONG, NANOTIMESTAMP, STRING, SYMBOL, DdbType
 
 _PORT = 4840

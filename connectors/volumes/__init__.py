@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from dataclasses import replace
 
 from ddbmigrate.connectors.access import Access
 from ddbmigrate.connectors.files import open_files
@@ -14,6 +13,7 @@ from ddbmigrate.connectors.source import Source
 from ddbmigrate.connectors.volumes.catalogue import Catalogue
 from ddbmigrate.connectors.volumes.volume import Volume, data_files, inside
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 
 _ADDRESS = re.compile(r"(?is)volume:(user:|table:)?//([^/]+)/?(.*)")
 

@@ -1,9 +1,8 @@
 """Keeps track of the rows of one array that do not survive, so that each is in one flaw."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.mappings.buffers import Mask, from_numpy, null_mask, raw_values
 from ddbmigrate.mappings.convert.layouts import byte_parts, from_byte_parts
@@ -13,8 +12,7 @@ from ddbmigrate.mappings.kinds import Kind
 KEEPING_A_VALUE = frozenset({Kind.PRECISION, Kind.LENGTH, Kind.MIXED, Kind.NULL_ARRAY})
 
 
-@dataclass(frozen=True)
-class Converted:
+class Converted(Struct, frozen=True):
     """A typed array that holds what `--accept` gives, and the rows that it does not hold intact."""
 
     array: pa.Array

@@ -1,11 +1,10 @@
 """Where each Arrow type goes. Parquet files, DataFrames and Arrow tables use this table."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 
 from ddbmigrate.mappings.convert.dispatch import is_mixed
 from ddbmigrate.mappings.convert.layouts import family_of, value_type
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.type_rule import TypeRule
 from ddbmigrate.mappings.types import (
     BLOB,

@@ -1,10 +1,9 @@
 """Where MySQL and MariaDB types go."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 
 from ddbmigrate.mappings import types as t
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.type_rule import TypeRule
 
 Typed = tuple[pa.DataType, TypeRule]  # the Arrow type that holds a column exactly, and its rule

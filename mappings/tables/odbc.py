@@ -1,10 +1,9 @@
 """Where the types of databases reached by ODBC go. MySQL and MariaDB use their own table."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 
 from ddbmigrate.mappings import types as t
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.mysql import ANY_SCALE, WHOLE, Typed, decimal_type
 from ddbmigrate.mappings.type_rule import TypeRule
 

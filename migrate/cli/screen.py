@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import Self
 
 import click
+from msgspec import Struct
 
 from ddbmigrate.mappings.units import printable
 
@@ -97,8 +98,7 @@ def _grid(columns: list[_Column], *, is_continued: bool) -> str:
     return "\n".join(lines)
 
 
-@dataclass(frozen=True)
-class Screen:
+class Screen(Struct, frozen=True):
     """This is where text goes: how much room there is, and how much the user has asked to see."""
 
     width: int | None = None

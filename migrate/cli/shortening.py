@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ddbmigrate.cli.screen import Screen
 from ddbmigrate.cli.text import lines, paragraphs, when
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import bytes_text, counted, listed
 
 if TYPE_CHECKING:

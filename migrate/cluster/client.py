@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from itertools import count
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker, Queue
+from msgspec import Struct
 
 from ddbmigrate.cluster import outcomes
 from ddbmigrate.cluster.leases import Revoked
@@ -208,8 +208,7 @@ class DaskExecutor(Executor):
             replies.close()
 
 
-@dataclass
-class _Workers:
+class _Workers(Struct):
     executor: DaskExecutor
     folder: Path
     threads: int

@@ -4,7 +4,6 @@ import io
 import pickle
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ import cloudpickle
 
 from ddbmigrate.connectors.source import Local, Source, SourceTable
 from ddbmigrate.connectors.target import Target
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import Executor, RateLimit, log
 from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.pipeline.table_plan import TablePlan

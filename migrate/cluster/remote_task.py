@@ -1,8 +1,9 @@
 """While a task runs on a worker, the calling process answers its requests here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from ddbmigrate.cluster.leases import Lease
 from ddbmigrate.cluster.packing import Packer
@@ -11,8 +12,7 @@ from ddbmigrate.connectors.disk import sync
 from ddbmigrate.writing.coordinator import Coordinator
 
 
-@dataclass
-class RemoteTask:
+class RemoteTask(Struct):
     """A worker calls these methods for one task, and passes the name of its attempt first."""
 
     packed: bytes

@@ -1,7 +1,6 @@
 """`load` migrates, or continues a migration."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Unpack
 
 from ddbmigrate.commands.calling import command
@@ -12,6 +11,7 @@ from ddbmigrate.jobs.consent import Confirm
 from ddbmigrate.jobs.load.job import load_source
 from ddbmigrate.jobs.load.loading import Loaded, LoadOptions
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.options import Location, Options
 from ddbmigrate.planning.request import TableRequest
 from ddbmigrate.results.load import LoadResult

@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from ddbmigrate.commands.exhaustion import full_disk, lack_of_memory
@@ -12,6 +11,7 @@ from ddbmigrate.connectors.access import import_extra, without_secrets
 from ddbmigrate.connectors.threads import limited_to
 from ddbmigrate.jobs.consent import Confirm, Consent
 from ddbmigrate.mappings.errors import Interrupted, MigrateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.options import Location, Options, check_names
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.session import Purpose, Session, open_session

@@ -5,7 +5,7 @@ examples.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +19,7 @@ from ddbmigrate.comparison.spill import Sides, Spill, pair_off, spill_folder, sp
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.digests import Digest, row_hashes, value_hashes
+from ddbmigrate.mappings.records import replace
 
 Batches = Callable[[], Iterator[pa.RecordBatch]]
 

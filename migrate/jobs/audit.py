@@ -1,7 +1,6 @@
 """An audit converts every value as a load would, and writes nothing."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ddbmigrate.jobs.load.checks import copies_among, merge_findings
 from ddbmigrate.jobs.load.preparing import fit, locate, with_files
@@ -9,6 +8,7 @@ from ddbmigrate.jobs.planned import planned_table
 from ddbmigrate.jobs.selection import select_tables
 from ddbmigrate.jobs.table_load import TableLoad, plan_loads
 from ddbmigrate.journal.state import TableState
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import SYMBOL
 from ddbmigrate.pipeline.checking import CheckResult, ColumnFacts, all_rows, check_rows, symbol_count_finding
 from ddbmigrate.pipeline.findings import Finding

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from dataclasses import replace as with_fields
 from fnmatch import fnmatchcase
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ddbmigrate.connectors.access import unknown_name
@@ -18,6 +17,7 @@ from ddbmigrate.connectors.source import (
 from ddbmigrate.journal.database import DamagedJournal
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.names import legal_names
+from ddbmigrate.mappings.records import replace as with_fields
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.options import as_list
 from ddbmigrate.planfile.blaming import blaming
@@ -27,8 +27,7 @@ from ddbmigrate.session import Session
 from ddbmigrate.settings import TableSettings
 
 
-@dataclass(frozen=True)
-class ChosenTable:
+class ChosenTable(Struct, frozen=True):
     """This is a source table that a command covers, before any of it is opened."""
 
     source_name: str

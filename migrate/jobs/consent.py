@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from ddbmigrate.mappings.errors import Interrupted, UsageError
 from ddbmigrate.results.tables import PlannedTable
 
@@ -26,8 +28,7 @@ class NeedsConsent(UsageError):
     removals: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Consent:
+class Consent(Struct, frozen=True):
     """With nobody to ask and no `yes`, a command goes ahead only where it removes nothing."""
 
     yes: bool = False

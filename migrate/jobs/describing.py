@@ -1,6 +1,5 @@
 """This opens a chosen table in each of its sources, without the partitions that its filter skips."""
 
-from dataclasses import replace as with_fields
 from functools import partial
 
 import numpy as np
@@ -19,6 +18,7 @@ from ddbmigrate.connectors.unpivot import UnpivotedSource
 from ddbmigrate.jobs.chosen_tables import ChosenTable
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.errors import SourceError, UsageError
+from ddbmigrate.mappings.records import replace as with_fields
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE
 from ddbmigrate.planfile.patterns import for_columns, matching
 from ddbmigrate.planning.expecting import expected_by, words_in

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from msgspec import structs
 
@@ -15,6 +14,7 @@ from ddbmigrate.jobs.load.routes import CHECKED_WHOLE_BYTES
 from ddbmigrate.jobs.planned import planned_table
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.mappings.design import Key
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import bytes_text
 from ddbmigrate.pipeline.checking import CheckResult, check_rows
 from ddbmigrate.pipeline.conversion import convert_rows

@@ -3,7 +3,6 @@
 import hashlib
 import platform
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import msgspec
 import pyarrow as pa
@@ -12,6 +11,7 @@ from msgspec import structs
 from ddbmigrate.connectors.source import Damage, Scanning
 from ddbmigrate.jobs.chosen_tables import ChosenTable
 from ddbmigrate.mappings.kinds import ACCEPTING
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted, listed
 from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.pipeline.inputs import total_rows

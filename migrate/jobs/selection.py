@@ -1,7 +1,6 @@
 """This makes a request for each chosen table, from the plan and the options."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
@@ -19,6 +18,7 @@ from ddbmigrate.jobs.describing import (
     wanted_partitions,
 )
 from ddbmigrate.mappings.errors import SourceError, UsageError
+from ddbmigrate.mappings.records import replace as with_fields
 from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE
 from ddbmigrate.planfile.blaming import blaming

@@ -1,9 +1,9 @@
 """This keeps a database's rows on disk within `--spill-limit`, by marking the tables that are too large."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ddbmigrate.connectors.source import Summarising
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.copies import NoRoom
 from ddbmigrate.pipeline.executor import Allowance
 from ddbmigrate.pipeline.inputs import SliceRange

@@ -4,10 +4,9 @@ Every job begins with these steps, and none changes the target.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.journal.change import Change
 from ddbmigrate.journal.in_target import incoming_name
@@ -15,6 +14,7 @@ from ddbmigrate.journal.losses import Decision, decision_for
 from ddbmigrate.journal.records import SliceDetails, SliceRecord, SourceRecord, TableRecord
 from ddbmigrate.journal.state import TableState, read_state
 from ddbmigrate.journal.table_journal import TableJournal
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.inputs import MANY_TABLES, SliceRange
 from ddbmigrate.pipeline.table_plan import TablePlan
 from ddbmigrate.planning.continuity import check_has_keys, check_units_agree, source_records
@@ -32,8 +32,7 @@ from ddbmigrate.writing.tables import TableWrite
 Prepare = Callable[[TableRequest], tuple[TableRequest, TableState]]
 
 
-@dataclass(frozen=True, eq=False)
-class TableLoad:
+class TableLoad(Struct, frozen=True, eq=False, dict=True):
     """This is one table as it was planned: what is asked, where it stands, and every decision for it."""
 
     request: TableRequest

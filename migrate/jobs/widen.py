@@ -7,10 +7,9 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
 
 import pyarrow as pa
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.target import Target
@@ -21,6 +20,7 @@ from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.convert import can_convert, convert, render
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.errors import OutcomeUnknown, StateError, TransientError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.multisets import digest_of
 from ddbmigrate.pipeline.table_plan import scope_at, scope_name
@@ -130,8 +130,7 @@ def _keeps_meaning(before: DdbType, after: DdbType) -> bool:
     return (is_alike or after.family in _TEXTS) and can_convert(before.arrow, after)
 
 
-@dataclass(frozen=True)
-class _Copy:
+class _Copy(Struct, frozen=True):
     target: Target
     journal: TableJournal
     old: TableDesign

@@ -1,11 +1,14 @@
 """This decides what is safe to delete: nothing leaves the target unless the user has said so."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from ddbmigrate.journal.records import TableRecord
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted, listed
 from ddbmigrate.settings import Deletions, TableSettings
 
@@ -50,8 +53,7 @@ def _ways_out(needs_yes: str | None) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Struct, frozen=True):
     """This is what the user has said about one table's losses."""
 
     asked: Deletions | None  # by this command

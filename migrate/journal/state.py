@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.database import Journal
@@ -19,11 +18,11 @@ from ddbmigrate.journal.records import (
 )
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.design import Key, TableDesign
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import Executor
 
 
-@dataclass(frozen=True, eq=False)
-class TableState:
+class TableState(Struct, frozen=True, eq=False, dict=True):
     """This is one table at one moment. After a change to the journal, `reread` gives the next state."""
 
     journal: TableJournal

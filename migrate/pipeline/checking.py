@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors import embedded_sql
 from ddbmigrate.mappings.buffers import from_numpy, raw_values
@@ -51,12 +53,11 @@ class ColumnFacts:
         return None if self.ends is None else render(self.ends, self.type.element).to_pylist()
 
 
-@dataclass
-class CheckResult:
-    tally: Tally = field(default_factory=Tally)  # without the rejected rows themselves
+class CheckResult(Struct):
+    tally: Tally = msgspec.field(default_factory=Tally)  # without the rejected rows themselves
     rejected: int = 0
-    columns: dict[str, ColumnFacts] = field(default_factory=dict)
-    rows: Counter[Key | None] = field(default_factory=Counter)  # by scope
+    columns: dict[str, ColumnFacts] = {}
+    rows: Counter[Key | None] = msgspec.field(default_factory=Counter)  # by scope
     size: int = 0
 
     def add(self, other: "CheckResult") -> None:

@@ -1,10 +1,10 @@
 """Source rows become the target's typed rows here, and every value that changes is counted."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW
 from ddbmigrate.mappings.buffers import Positions, from_numpy, null_mask, take
@@ -30,8 +30,7 @@ _TYPES_TO_SUGGEST = {
 }
 
 
-@dataclass(frozen=True)
-class Rejects:
+class Rejects(Struct, frozen=True):
     """These rows of one slice were set aside. The journal stores this."""
 
     rows: list[int]  # positions in the slice
@@ -40,14 +39,13 @@ class Rejects:
     originals: bytes  # see `batch_files.encode`
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     """A tally counts what became of the rows read: read = written + filtered + rejected."""
 
     read: int = 0
     filtered: int = 0
-    rejects: list[Rejects] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    rejects: list[Rejects] = []
+    findings: list[Finding] = []
 
     @property
     def rejected(self) -> int:
@@ -65,8 +63,7 @@ class Tally:
             self.findings = add_up(self.findings + other.findings)
 
 
-@dataclass(frozen=True)
-class _Trouble:
+class _Trouble(Struct, frozen=True):
     column: ColumnPlan | None
     flaw: Flaw
     before: pa.Array | None

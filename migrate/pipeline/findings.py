@@ -4,12 +4,13 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from ddbmigrate.mappings.errors import MigrateError
 from ddbmigrate.mappings.kinds import ACCEPTING, REJECTABLE, Kind
 from ddbmigrate.mappings.names import is_legal
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 
 MAX_EXAMPLES = 3

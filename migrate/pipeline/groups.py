@@ -1,10 +1,10 @@
 """Tasks get an even size: large slices are cut into ranges, and tiny ones are read as one batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch, Joining
 from ddbmigrate.mappings.buffers import Positions
@@ -33,8 +33,7 @@ def tasks_for(jobs: Sequence[Sequence[SliceRange]]) -> list[tuple[int, list[Slic
     return tasks
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Struct, frozen=True):
     """A group is several tiny slices as one batch, after the rules and the filter.
 
     Converting it costs little more than converting one of them.

@@ -4,11 +4,12 @@ A table that cannot be read twice goes through a local copy.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import (
     BATCH_BYTES,
@@ -21,6 +22,7 @@ from ddbmigrate.connectors.source import (
 )
 from ddbmigrate.mappings.buffers import Positions
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.coded_text import cut_to_size
 from ddbmigrate.pipeline.copies import Copies
 from ddbmigrate.pipeline.executor import Executor, RateLimit
@@ -169,8 +171,7 @@ class Input:
         return None
 
 
-@dataclass(frozen=True, eq=False)
-class SliceRange:
+class SliceRange(Struct, frozen=True, eq=False):
     """These are the rows of one slice that pass a filter, from row `start` up to `stop`."""
 
     input: Input
@@ -207,8 +208,7 @@ class SliceRange:
         return [replace(self, start=start, stop=stop) for start, stop in zip(edges, stops, strict=True)]
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(Struct, frozen=True):
     """This is a batch after the rules and the filter."""
 
     slice_range: SliceRange

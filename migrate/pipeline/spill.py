@@ -3,13 +3,12 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.disk import sync
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch
@@ -45,11 +44,10 @@ def rows_in(blocks: Iterable[SpillBlock]) -> int:
     return sum(block.rows for block in blocks)
 
 
-@dataclass
-class Spilled:
+class Spilled(Struct):
     """This says where the spilled rows of one range are, by scope."""
 
-    blocks: dict[Key | None, list[SpillBlock]] = field(default_factory=dict)
+    blocks: dict[Key | None, list[SpillBlock]] = {}
     tally: Tally = field(default_factory=Tally)
 
     @property

@@ -1,11 +1,13 @@
 """A plan holds every decision for one table: its columns, its layout and what to do about findings."""
 
-from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from msgspec import Struct
 
 from ddbmigrate.mappings.design import WHOLE_TABLE, Scope, TableDesign
 from ddbmigrate.mappings.kinds import ACCEPTING, REJECTABLE, Kind
 from ddbmigrate.mappings.partitions import scope_text
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.findings import Decision
 from ddbmigrate.settings import ColumnSettings, TableSettings
@@ -14,8 +16,7 @@ SOURCE_ROW = "source_row"
 SOURCE_FILE = "source_file"
 
 
-@dataclass(frozen=True)
-class ColumnPlan:
+class ColumnPlan(Struct, frozen=True):
     name: str
     type: DdbType
     reason: str
@@ -30,13 +31,12 @@ class ColumnPlan:
     is_character: bool = False  # see `TypeRule`
 
 
-@dataclass(frozen=True)
-class TablePlan:
+class TablePlan(Struct, frozen=True):
     source_name: str
     settings: TableSettings  # as asked, with any column that the plan derives
     columns: tuple[ColumnPlan, ...]  # in the order of the design's
     design: TableDesign
-    reasons: dict[str, str] = field(default_factory=dict)  # by the name of the setting
+    reasons: dict[str, str] = {}  # by the name of the setting
     notes: tuple[str, ...] = ()
     keys_are_unique: bool = False  # the source vouches that the engine will merge none of its rows
     may_have_findings: bool = False  # profiling saw some, or could not rule out too many symbols

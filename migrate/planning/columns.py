@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.convert import can_convert
@@ -24,8 +24,7 @@ _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns":
 _ROWS_PER_SYMBOL = 2  # text repeats enough for SYMBOL when each value has at least this many rows
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Struct, frozen=True):
     """A draft is a column whose type the data may still decide."""
 
     source: str

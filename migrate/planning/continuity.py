@@ -1,7 +1,6 @@
 """This builds the records of a run's source and plan, and checks that a later run continues the same job."""
 
 import hashlib
-from dataclasses import replace
 
 import msgspec
 import pyarrow as pa
@@ -12,6 +11,7 @@ from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.records import SourceKey, SourceRecord
 from ddbmigrate.journal.state import TableState, place_of
 from ddbmigrate.mappings.errors import StateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.pipeline.table_plan import TablePlan
 from ddbmigrate.planfile.merging import merge

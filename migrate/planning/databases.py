@@ -1,9 +1,10 @@
 """A database has one engine and one scheme, so tables share one where they can, or get their own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.mappings.design import Engine, Level, Scheme
@@ -23,8 +24,7 @@ _TOLERATED_SPLIT = 4  # how many times more small partitions than its own scheme
 _FEW_PARTITIONS = 100
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Struct, frozen=True):
     database: str
     scheme: Scheme
     columns: tuple[str, ...]

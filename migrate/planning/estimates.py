@@ -5,10 +5,10 @@ A column is profiled so only if its extremes show that its first type holds it. 
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 
 from ddbmigrate.connectors.source import Summarising, TableSummary
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import MAX_SYMBOL_BYTES
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.inputs import Input, SliceRange

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
 import pyarrow as pa
 
 from ddbmigrate.connectors.source import Expectation, Expected, Inferring
 from ddbmigrate.mappings.errors import StateError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.executor import Executor

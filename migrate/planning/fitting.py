@@ -1,7 +1,5 @@
 """These steps fit a request to the table that exists, and to the rules of earlier runs."""
 
-from dataclasses import replace
-
 from msgspec import structs
 
 from ddbmigrate.connectors.source import Snapshotting
@@ -9,6 +7,7 @@ from ddbmigrate.journal.records import SourceRecord
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.errors import StateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.type_rule import is_only_resized
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.copies import Copies

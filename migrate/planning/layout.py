@@ -1,13 +1,13 @@
 """A layout is proposed here: a table's engine, keys and added columns, with a reason for each."""
 
 import re
-from dataclasses import dataclass, field, replace
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.mappings.design import Column, Engine, Scheme, TableDesign
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.refusals import can_be_primary_key, can_compress, delta_may_overflow
 from ddbmigrate.mappings.types import INT, LONG
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, SOURCE_ROW, ColumnPlan
@@ -31,11 +31,10 @@ _POINT_VALUE = re.compile(r"(?i)val(ue)?|reading")
 _ASKED = "set in the plan"
 
 
-@dataclass
-class Layout:
+class Layout(Struct):
     design: TableDesign
     reasons: dict[str, str]
-    derived: dict[str, str] = field(default_factory=dict)  # a DATE column to add, and the time it comes from
+    derived: dict[str, str] = {}  # a DATE column to add, and the time it comes from
 
 
 def propose_layout(shape: Shape, databases: Databases, shared_kind: Engine | None, is_upsert: bool) -> Layout:

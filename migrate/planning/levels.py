@@ -4,11 +4,11 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.mappings.design import Engine, Key, Level, TableDesign
@@ -38,8 +38,7 @@ _FIRST_MONTH = 1900 * 12  # a RANGE cannot grow downwards, so it starts early
 _SOME_DAY = 19_723  # 2024-01-01: a VALUE scheme needs one value even where the table is empty
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(Struct, frozen=True):
     column: str
     level: Level
 

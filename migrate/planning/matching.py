@@ -4,14 +4,16 @@ These are only shortcuts. What they leave open is settled by the rows; see `jobs
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.access import Access
 from ddbmigrate.connectors.source import Growing, Watchable
 from ddbmigrate.journal.records import SliceRecord
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.errors import StateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.inputs import Input, Place, SliceRange
 from ddbmigrate.planning.request import TableRequest
@@ -19,8 +21,7 @@ from ddbmigrate.planning.request import TableRequest
 _Rereading = Literal["changed", "changed and live", "all"]
 
 
-@dataclass(frozen=True)
-class SliceMatch:
+class SliceMatch(Struct, frozen=True):
     known: Mapping[int, SliceRange]  # by the id of their record, which still holds
     new: Sequence[SliceRange]  # to be read, in the source's order
     outdated: Sequence[SliceRecord]  # those that some of the new ranges take the place of

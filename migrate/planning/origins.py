@@ -1,11 +1,11 @@
 """A table's origin column says which slice each of its rows came from: by file name, or by partition."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.mappings.buffers import Positions, raw_values
 from ddbmigrate.mappings.convert import can_convert, convert, render
@@ -14,8 +14,7 @@ from ddbmigrate.pipeline.table_plan import ColumnPlan, TablePlan
 from ddbmigrate.planning.request import TableRequest
 
 
-@dataclass(frozen=True)
-class Origins:
+class Origins(Struct, frozen=True):
     column: ColumnPlan | None = None  # None where the table has no such column
 
     @classmethod

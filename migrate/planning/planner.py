@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 
 import msgspec
 import pyarrow as pa
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from ddbmigrate.connectors.embedded_sql import quote_name
 from ddbmigrate.connectors.source import Batch
@@ -14,6 +13,7 @@ from ddbmigrate.connectors.target import Target
 from ddbmigrate.mappings.design import Column, TableDesign
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.refusals import check_design
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.inputs import Input, SliceRange, are_small, total_rows
@@ -43,16 +43,15 @@ from ddbmigrate.settings import ColumnSettings, TableSettings
 _GUESSED_VALUE_BYTES = 24
 
 
-@dataclass(eq=False)
-class _Facts:
+class _Facts(Struct, eq=False):
     """These are the facts known of one table. A question that the first pass left open costs another pass."""
 
     executor: Executor
     request: TableRequest
     drafts: list[Draft]
-    questions: dict[str, Question] = field(default_factory=dict)
+    questions: dict[str, Question] = {}
     found: TableProfile = field(default_factory=TableProfile)
-    pilots: dict[str, Profile] = field(default_factory=dict)  # of the largest slice, by column
+    pilots: dict[str, Profile] = {}  # of the largest slice, by column
     has_counted_rows: bool = False
     estimates: Estimates | None = None
 

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.source import WHOLE_ROW, Batch, Outline, Outlining
 from ddbmigrate.mappings.buffers import Numbers, Positions, null_mask, take
 from ddbmigrate.mappings.convert.layouts import family_of, lengths_of, numbers_of
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.stored import to_stored
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.column_conversion import convert_column
@@ -39,8 +40,7 @@ _OFFSET_BYTES = 4
 _COUNTED_AT_ONCE = 1 << 16  # numpy widens the codes first, which is quick while they fit the cache
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Struct, frozen=True):
     candidates: tuple[DdbType, ...]  # narrowest first
     spread: bool = False  # the range, and rows per day of a time
     counts: bool = False  # rows per value
@@ -48,14 +48,13 @@ class Question:
     has_too_many: bool = False  # other rows have shown that its values are too many to count
 
 
-@dataclass
-class Profile:
+class Profile(Struct):
     rows: int = 0
     nulls: int = 0  # in the source
     empties: int = 0
     target_nulls: int = 0
     size: int = 0
-    changed: dict[DdbType, Counter[Kind]] = field(default_factory=dict)  # by candidate; empty text apart
+    changed: dict[DdbType, Counter[Kind]] = {}  # by candidate; empty text apart
     low: int | None = None  # of integers, and of times as days
     high: int | None = None
     counts: Counter[int | str] | None = field(default_factory=Counter)  # times by day; None if too many
@@ -80,12 +79,11 @@ class Profile:
         return self.changed.get(candidate, Counter())
 
 
-@dataclass
-class TableProfile:
+class TableProfile(Struct):
     rows: int = 0  # that pass the filter
     malformed: int = 0
-    profiles: dict[str, Profile] = field(default_factory=dict)
-    day_spans: dict[str, DaySpans] = field(default_factory=dict)  # by column
+    profiles: dict[str, Profile] = {}
+    day_spans: dict[str, DaySpans] = {}  # by column
 
     def add(self, other: "TableProfile") -> None:
         self.rows += other.rows

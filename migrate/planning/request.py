@@ -5,14 +5,14 @@ It is frozen: each step that adds to it makes a new one.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.source import SourceColumn, SourceTable
 from ddbmigrate.journal.records import SourceKey, SourceRecord
 from ddbmigrate.mappings.design import TableDesign
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.inputs import Input, SliceRange
 from ddbmigrate.planfile.blaming import PlanFile, blaming
 from ddbmigrate.planfile.merging import adds_column
@@ -21,8 +21,7 @@ from ddbmigrate.rules import Rules
 from ddbmigrate.settings import ColumnSettings, Mode, TableSettings
 
 
-@dataclass(frozen=True, eq=False)
-class TableRequest:
+class TableRequest(Struct, frozen=True, eq=False, dict=True):
     source_name: str
     name: str  # in the target
     settings: TableSettings
@@ -50,7 +49,7 @@ class TableRequest:
 
     # The planner adds these.
     derived: tuple[str, ...] = ()  # columns that the plan added unasked
-    day_spans: Mapping[str, DaySpans] = field(default_factory=dict)  # of the profiled times, by column
+    day_spans: Mapping[str, DaySpans] = {}  # of the profiled times, by column
 
     @property
     def mode(self) -> Mode:

@@ -4,9 +4,10 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
+
+from msgspec import Struct
 
 from ddbmigrate.mappings.design import Engine
 from ddbmigrate.mappings.refusals import can_be_sort_key
@@ -68,8 +69,7 @@ def entity_candidates(columns: Sequence[tuple[Item, DdbType]], indexed: Sequence
     return [column for _, column in sorted(ranked, key=lambda entry: entry[0])][:_CANDIDATES]
 
 
-@dataclass
-class Shape:
+class Shape(Struct, dict=True):
     """A shape holds what a layout is chosen from. It knows columns by their names in the target."""
 
     name: str

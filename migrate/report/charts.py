@@ -1,8 +1,7 @@
 """This lays out a chart of rows and bytes per partition. Positions are percentages of its width."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.units import bytes_text
@@ -19,8 +18,7 @@ _LABEL_LEEWAY = 4
 _FEW_LABELS = 5
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(Struct, frozen=True):
     bars: str  # an SVG path in a box of 100 by 100
     peaks: str  # where a bar stands for several partitions, `bars` has the smallest and this the largest
     bands: list[tuple[float, float]]  # the start and width of each gap that is wide enough to draw

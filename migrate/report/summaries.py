@@ -1,8 +1,9 @@
 """The top of the page says go or no go, in words that claim no more than the run has shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import Damage
 from ddbmigrate.mappings.errors import MigrateError
@@ -20,19 +21,17 @@ Outcome = InspectResult | SyncResult | AuditResult | PlanResult | LoadResult | V
 _DECIDE = "Choose a way out for each finding below, then run the audit."
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     tone: Literal["go", "caution", "stop"]
     headline: str
     detail: str
     next_step: str = ""
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(Struct, frozen=True):
     kind: Literal["inspect", "sync", "audit", "plan", "load", "verify", "stopped"]
     verdict: Verdict
-    figures: dict[str, int | str] = field(default_factory=dict)
+    figures: dict[str, int | str] = {}
     findings: Sequence[Finding] = ()
     limit: str = ""  # what the run did not look at
 

@@ -1,8 +1,7 @@
 """Partitions are placed along an axis, with room left for the days or months that have no rows."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.results.tables import Partitions
@@ -14,8 +13,7 @@ _WIDEST_GAP = 1 / 20  # of the partitions, so that one stray date does not squee
 _ALWAYS_TO_SCALE = 5
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(Struct, frozen=True):
     first: str
     last: str
     missing: int  # days or months
@@ -23,8 +21,7 @@ class Gap:
     width: int  # in slots; less than `missing` where the gap is long
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(Struct, frozen=True):
     slots: Numbers  # each partition's place on the axis, ascending
     gaps: list[Gap]
     skips_weekends: bool

@@ -1,7 +1,6 @@
 """Every rule works on cells, which are a column's values with their flaws, through these helpers."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.convert.layouts import family_of, unwrapped
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -6,7 +6,8 @@ last instant of a year falls in the next), and rounds a literal to the type of t
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.rules.syntax import Node, constant, fill_in, functions, map_operands, operands, parse
@@ -47,8 +48,7 @@ def clock_nanoseconds(text: str) -> int | None:
     return (seconds * 10**9 + int((match[5] or "").ljust(9, "0"))) * (-1 if match[1] else 1)
 
 
-@dataclass(frozen=True)
-class Term:
+class Term(Struct, frozen=True):
     node: Node
     type: str
 
@@ -66,8 +66,7 @@ class Term:
         return bool(_NUMBER.fullmatch(self.type))
 
 
-@dataclass(frozen=True)
-class Rewriter:
+class Rewriter(Struct, frozen=True):
     column_types: Mapping[str, str]
     type_of: Callable[[Node], str]
     infinities: Mapping[str, int]  # by column, the number that stands for one; an INTERVAL's in microseconds

@@ -8,7 +8,6 @@ import bisect
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.buffers import Mask, from_numpy, null_mask, raw_values
 from ddbmigrate.mappings.convert.layouts import family_of, value_type
 from ddbmigrate.mappings.errors import MigrateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.rules.cells import Cells, decoded, spliced, with_nulls
 from ddbmigrate.rules.interpolation import can_interpolate, interpolate
 

@@ -1,7 +1,6 @@
 """A `gather` rule joins several columns, such as ten levels of bids, into one array vector."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.buffers import from_numpy
 from ddbmigrate.mappings.convert import can_convert
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.arrow import rule_for
 from ddbmigrate.mappings.types import DOUBLE, DdbType
 from ddbmigrate.rules.cells import Cells, carried_flaws

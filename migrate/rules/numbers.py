@@ -1,6 +1,5 @@
 """These rules read integers as dates and times, and text as lists of numbers."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +13,7 @@ from ddbmigrate.mappings.convert.layouts import family_of, list_parts
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DOUBLE, LONG, DdbType
 from ddbmigrate.rules.cells import Cells, Step, as_text, is_text, spelt, with_nulls, with_originals
 from ddbmigrate.rules.dates import read_digits, result_type

@@ -4,15 +4,16 @@ import graphlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.source import SourceColumn, SourceTable
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.arrow import rule_for
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.planfile.merging import RIVAL_RULES
@@ -29,8 +30,7 @@ Start = Callable[[Mapping[str, Cells], int], Cells]  # its result has the flaws 
 _DAY_OF = re.compile(r'(?i)\s*CAST\(\s*(?:(?P<bare>[^\W\d]\w*)|"(?P<quoted>[^"]+)")\s+AS\s+DATE\s*\)\s*')
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Struct, frozen=True):
     """A recipe makes one column: `start` on the `operands`, then each step, then `bound`, then a fill."""
 
     column: SourceColumn

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.buffers import Numbers
@@ -50,8 +50,7 @@ _NUMBER = r"\s*-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?\s*"
 _GROUPED_NUMBER = re.compile(r"-?\d{1,3}(?:,\d\d\d?)*(?:\.\d+)?|-?[\d.]+,\d+")  # 1,234.5 or 1.234,5
 
 
-@dataclass(frozen=True)
-class Suggestion:
+class Suggestion(Struct, frozen=True):
     column: str
     settings: ColumnSettings
     reason: str

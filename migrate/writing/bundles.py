@@ -7,7 +7,8 @@ own writers find out which batches landed, and go on one by one.
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.target import Target, Upload
 from ddbmigrate.journal.database import Journal
@@ -33,8 +34,7 @@ def suits_a_bundle(writer: ScopeWriter, rows: int) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class Bundler:
+class Bundler(Struct, frozen=True):
     """This writes bundles on several threads. They run Python code one at a time, which is the quickest."""
 
     target: Target

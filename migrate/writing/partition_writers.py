@@ -9,20 +9,20 @@ when the write is made again.
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from ddbmigrate.connectors.target import Ticket
 from ddbmigrate.journal.records import Advance, Ahead, PartitionInsert
 from ddbmigrate.mappings.buffers import joined, run_starts
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.partitions import coded_keys, level_keys, split_by
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.table_plan import inner_level
 from ddbmigrate.writing.sending import InFlight, Sender, Step
@@ -63,8 +63,7 @@ def _by_partition(rows: pa.RecordBatch, design: TableDesign) -> Iterable[tuple[K
     return ((keys[codes[start]], rows[start:stop]) for start, stop in edges)
 
 
-@dataclass(eq=False)
-class _OpenStep:
+class _OpenStep(Struct, eq=False):
     """An open step is one whose position the journal has yet to reach."""
 
     step: Step  # without its rows
@@ -72,16 +71,14 @@ class _OpenStep:
     waiting: int = 0  # pieces that have not landed
 
 
-@dataclass(frozen=True)
-class _Piece:
+class _Piece(Struct, frozen=True):
     key: Key
     rows: pa.RecordBatch
     size: int
     origin: _OpenStep
 
 
-@dataclass
-class PartitionWriters:
+class PartitionWriters(Struct):
     """This writes one scope's steps, several partitions at a time.
 
     Only the calling thread reads and schedules. Each step must belong to one pending write.
@@ -92,8 +89,8 @@ class PartitionWriters:
     connections: int
     batch_bytes: int
     _steps: deque[_OpenStep] = field(default_factory=deque)
-    _queued: dict[Key, deque[_Piece]] = field(default_factory=dict)  # the one that has waited longest first
-    _sent: dict[Future[None], list[_Piece]] = field(default_factory=dict)
+    _queued: dict[Key, deque[_Piece]] = {}  # the one that has waited longest first
+    _sent: dict[Future[None], list[_Piece]] = {}
 
     def write(self, steps: Iterator[Step]) -> None:
         has_more = True

@@ -1,7 +1,5 @@
 """These steps clear scopes, drop tables and end an overwrite with its swap. Each is safe to kill."""
 
-from dataclasses import replace
-
 from msgspec import structs
 
 from ddbmigrate.connectors.target import Target
@@ -11,6 +9,7 @@ from ddbmigrate.journal.state import TableState, place_of
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.errors import StateError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import Executor, log
 from ddbmigrate.pipeline.table_plan import scope_at
 

@@ -3,10 +3,12 @@
 import math
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import chain
 
+from msgspec import Struct
+
 from ddbmigrate.connectors.source import Source, SourceTable
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import Executor, Task
 from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.writing.bundles import MOST_SCOPES, Bundler, suits_a_bundle
@@ -17,8 +19,7 @@ from ddbmigrate.writing.sizing import Sizing
 _LOOK_SECONDS = 0.02
 
 
-@dataclass(frozen=True, eq=False)
-class PendingScope:
+class PendingScope(Struct, frozen=True, eq=False):
     writer: ScopeWriter
     rows: int  # that are left to write, where that is known
     reads: Collection[tuple[Source, SourceTable]]

@@ -3,12 +3,11 @@
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.source import BATCH_BYTES
 from ddbmigrate.connectors.target import Ticket
@@ -17,6 +16,7 @@ from ddbmigrate.journal.records import Advance, Intent, PendingWrite
 from ddbmigrate.mappings.buffers import joined
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import BatchTooLarge, CountMismatch, OutcomeUnknown, TransientError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.batch_files import lost_rows_error
 from ddbmigrate.pipeline.conversion import typed_batches
 from ddbmigrate.pipeline.executor import Executor, RateLimit, ahead, log
@@ -46,8 +46,7 @@ def _adjacent(writes: Iterable[PendingWrite]) -> Iterator[list[PendingWrite]]:
         yield group
 
 
-@dataclass
-class ScopeWriter:
+class ScopeWriter(Struct):
     plan: TablePlan
     key: Key | None
     ranges: Mapping[int, SliceRange]  # by the id of their record

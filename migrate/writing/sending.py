@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
 from queue import Empty, LifoQueue
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.target import Target, Ticket, Writer
 from ddbmigrate.journal.records import Advance
@@ -26,8 +26,7 @@ _RECHECK_SECONDS = 60
 Grant = Callable[[Ticket, bool], int | None]
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     """A step is some rows read for a scope, with the progress that their landing makes."""
 
     rows: pa.RecordBatch | None
@@ -40,8 +39,7 @@ class Step:
         return sum(advance.read or advance.written for advance in self.advances)
 
 
-@dataclass
-class _Connection:
+class _Connection(Struct):
     writer: Writer
     opened: float | None = None  # when its first upload had arrived
 
@@ -78,8 +76,7 @@ class Writers:
             self._idle.get().writer.close()
 
 
-@dataclass
-class Sender:
+class Sender(Struct):
     """This sends the batches of one try at a scope."""
 
     design: TableDesign

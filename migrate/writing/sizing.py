@@ -1,11 +1,13 @@
 """This decides how many writers a load has and how large their batches are, from the size of the target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import BATCH_BYTES
 from ddbmigrate.connectors.target import Capacity
 from ddbmigrate.journal.records import PendingWrite
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import MAX_DEFAULT_JOBS, Executor
 from ddbmigrate.writing.scope_writer import ScopeWriter
 
@@ -16,8 +18,7 @@ _MOST_EXTRA_READERS = 8  # Each holds a scope's digests in memory.
 _MOST_SMALL_WRITES = 16
 
 
-@dataclass(frozen=True)
-class Sizing:
+class Sizing(Struct, frozen=True):
     writers: int
     batch_bytes: int
     scopes: int

@@ -3,10 +3,9 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
 from itertools import count
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.records import PendingWrite
@@ -14,6 +13,7 @@ from ddbmigrate.journal.state import place_of
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.design import Key, Scheme, TableDesign
 from ddbmigrate.mappings.errors import StateError, TransientError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import Executor, RateLimit, log
 from ddbmigrate.pipeline.findings import Finding, add_up
 from ddbmigrate.pipeline.inputs import MANY_TABLES, SliceRange, tables_of
@@ -30,8 +30,7 @@ from ddbmigrate.writing.sizing import Sizing
 _UNFLUSHED_SECONDS = 120  # well beyond the 30 s for which Linux holds unwritten data
 
 
-@dataclass(frozen=True, eq=False)
-class TableWrite:
+class TableWrite(Struct, frozen=True, eq=False):
     """This describes one table's pending writes. Those of slices not in `ranges` are another command's."""
 
     journal: TableJournal
@@ -52,8 +51,7 @@ class TableWrite:
         return scopes
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(Struct, frozen=True):
     journal: TableJournal
     design: TableDesign
     findings: Sequence[Finding] = ()  # of the rows that went straight from their source, all of them decided

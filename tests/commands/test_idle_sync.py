@@ -3,11 +3,11 @@
 import os
 import shutil
 import time
-from dataclasses import replace
 
 import pytest
 
 import ddbmigrate
+from ddbmigrate.mappings.records import replace
 from tests.destinations import command_json
 
 

@@ -1,7 +1,6 @@
 import struct
 import tracemalloc
 from collections import Counter
-from dataclasses import replace
 from decimal import Context, Decimal
 
 import numpy as np
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 
 from ddbmigrate.comparison import Comparison, RowExample, compare, count_duplicates, spill
 from ddbmigrate.mappings.design import Scheme, TableDesign
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 from tests.contract.samples import EDGE_VALUES, SCALARS, batch
 from tests.contract.tables import MONDAY, TUESDAY, columns, ticks

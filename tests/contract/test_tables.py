@@ -1,9 +1,8 @@
-from dataclasses import replace
-
 import pytest
 
 from ddbmigrate.mappings.design import WHOLE_TABLE, Scope
 from ddbmigrate.mappings.errors import TargetError, UsageError
+from ddbmigrate.mappings.records import replace
 from tests.contract.samples import multiset
 from tests.contract.tables import BY_SYMBOL_HASH, MONDAY, TUESDAY, append, columns, created, held, ticks
 

@@ -1,8 +1,7 @@
-from dataclasses import replace
-
 import pytest
 
 from ddbmigrate.mappings.design import WHOLE_TABLE
+from ddbmigrate.mappings.records import replace
 from tests.contract.samples import batch, multiset, tuples
 from tests.contract.tables import ENGINE_KEYS, MONDAY, append, columns, created, every_type, held, ticks
 

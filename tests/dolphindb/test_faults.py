@@ -4,12 +4,12 @@ import socket
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 
 import pytest
 
 from ddbmigrate.mappings.design import WHOLE_TABLE, Scope
 from ddbmigrate.mappings.errors import BatchTooLarge, OutcomeUnknown, TargetError, TransientError
+from ddbmigrate.mappings.records import replace
 from tests.contract.samples import batch
 from tests.contract.tables import MONDAY, append, created, ticks
 

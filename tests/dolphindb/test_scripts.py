@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +6,7 @@ from ddbmigrate.connectors.dolphindb import literals, scripts
 from ddbmigrate.connectors.dolphindb.decode import as_list
 from ddbmigrate.mappings.design import Column, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DATE, MINUTE, MONTH, STRING, DdbType
 from tests.contract.tables import BY_DAY, BY_SYMBOL_HASH, columns, created, ticks
 

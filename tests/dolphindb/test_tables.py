@@ -2,7 +2,6 @@
 
 import pickle
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
@@ -10,6 +9,7 @@ from ddbmigrate.connectors.access import Access
 from ddbmigrate.connectors.registry import open_source
 from ddbmigrate.mappings.design import WHOLE_TABLE, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import CountMismatch, SourceError, TargetError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DATE, INT
 from tests.contract.samples import multiset, tuples
 from tests.contract.tables import (

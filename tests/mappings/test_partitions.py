@@ -3,7 +3,6 @@
 import bisect
 import datetime as dt
 import struct
-from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -14,6 +13,7 @@ from ddbmigrate.mappings.design import WHOLE_TABLE, Column, Level, Scheme, Scope
 from ddbmigrate.mappings.errors import TargetError, UsageError
 from ddbmigrate.mappings.murmur import murmur2
 from ddbmigrate.mappings.partitions import parse_value, partition_keys, split, value_text
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.refusals import check_design, check_rows
 from ddbmigrate.mappings.types import (
     BLOB,

@@ -1,11 +1,10 @@
 """Small tables for the tests of rules and filters."""
 
-from dataclasses import replace
-
 import msgspec
 import pyarrow as pa
 
 from ddbmigrate.connectors.source import Batch, SourceColumn, SourceTable
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.arrow import rule_for
 from ddbmigrate.mappings.type_rule import TypeRule
 from ddbmigrate.mappings.types import CHAR, MONTH, STRING, UUID

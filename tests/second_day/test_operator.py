@@ -1,7 +1,5 @@
 """The operator finds nothing, and finds something as soon as one of the five rules is switched off."""
 
-from dataclasses import replace
-
 import pytest
 
 from ddbmigrate.connectors.dolphindb.target import ServerTarget
@@ -9,6 +7,7 @@ from ddbmigrate.connectors.mysql.database import MySql
 from ddbmigrate.jobs.reconcile import recognition
 from ddbmigrate.jobs.verify.accounts import Expectation
 from ddbmigrate.journal import losses
+from ddbmigrate.mappings.records import replace
 from tests.second_day.model import Operator, play
 
 

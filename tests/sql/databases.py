@@ -2,12 +2,12 @@
 
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 
 import pyarrow as pa
 
 from ddbmigrate.connectors.access import Access
 from ddbmigrate.connectors.registry import open_source
+from ddbmigrate.mappings.records import replace
 
 SERVERS = ("mysql", "mysql-odbc", "postgres", "postgresql")
 ROUTES = (*SERVERS, "sqlite")

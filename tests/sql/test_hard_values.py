@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -7,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import ddbmigrate
+from ddbmigrate.mappings.records import replace
 from tests.shared_files import SHARED, needs_shared
 from tests.sql.databases import ROUTES, batches_of, opened
 from tests.sql.hard_values import MYSQL, POSTGRES, SQLITE, Flagged

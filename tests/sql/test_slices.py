@@ -1,13 +1,13 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
 import ddbmigrate
 from ddbmigrate.connectors.sql import ranges, relation
 from ddbmigrate.mappings.errors import StateError
+from ddbmigrate.mappings.records import replace
 from tests.sql.databases import ROUTES, SERVERS, batches_of, opened
 
 ROWS = 3000

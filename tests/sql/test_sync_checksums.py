@@ -4,7 +4,6 @@ import shutil
 import threading
 import time
 from contextlib import closing
-from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -15,6 +14,7 @@ from ddbmigrate.connectors.sql import checks
 from ddbmigrate.connectors.sql.cursor import Cursor
 from ddbmigrate.connectors.sql.source import SqlSource
 from ddbmigrate.mappings.errors import TransientError
+from ddbmigrate.mappings.records import replace
 from tests.destinations import command
 from tests.shared_files import SHARED, needs_shared
 from tests.sql.databases import ROUTES, SERVERS

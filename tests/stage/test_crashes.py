@@ -12,7 +12,6 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -23,6 +22,7 @@ from ddbmigrate.connectors.target import Upload
 from ddbmigrate.mappings.design import WHOLE_TABLE, Scope
 from ddbmigrate.mappings.digests import row_hashes
 from ddbmigrate.mappings.errors import OutcomeUnknown, SourceError, TargetError
+from ddbmigrate.mappings.records import replace
 from tests.contract.samples import batch, multiset
 from tests.contract.tables import (
     BY_DAY,

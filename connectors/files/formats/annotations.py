@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.buffers import Numbers, from_numpy, null_mask, raw_values
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 
 # Extension types whose stored values mean what they seem to.
 _PLAIN_EXTENSIONS = ("arrow.", "geoarrow.", "ogc.wkb", "pandas.interval", "datasets.", "parquet.variant")

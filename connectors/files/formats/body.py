@@ -8,8 +8,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.inference.decide import TOTAL
 from ddbmigrate.connectors.files.inference.numbers import ASCII_FORMS
@@ -63,8 +64,7 @@ def has_a_full_column(rows: Rows) -> bool:
     return len(used) > 2 and any(map(all, zip(*used, strict=False)))
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(Struct, frozen=True):
     """The shape of a table's rows."""
 
     width: int
@@ -126,8 +126,7 @@ def _width(rows: Rows, valued: Rows) -> int:
     )
 
 
-@dataclass(frozen=True)
-class Footer:
+class Footer(Struct, frozen=True):
     """The last rows of a table, which are not data or may not be."""
 
     rows: int = 0  # blank ones included

@@ -5,11 +5,11 @@ import datetime
 import itertools
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.inference.profile import LISTS, STRINGS
 from ddbmigrate.connectors.source import Batch
@@ -20,8 +20,7 @@ MAX_DEPTH = 100
 Column = tuple[pa.Array, dict[bytes, bytes] | None]
 
 
-@dataclass(frozen=True)
-class Flat:
+class Flat(Struct, frozen=True):
     """Records without nesting, as `column_of` would give them for each key."""
 
     rows: int

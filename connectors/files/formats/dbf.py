@@ -4,12 +4,12 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.data_file import MAX_RECORD_BYTES, DataFile, open_seekable, reading
 from ddbmigrate.connectors.files.formats.cells import Column, batch_of
@@ -51,8 +51,7 @@ _CODE_PAGES = {
 }
 
 
-@dataclass(frozen=True)
-class _Field:
+class _Field(Struct, frozen=True):
     name: str
     kind: str
     span: slice

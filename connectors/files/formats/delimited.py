@@ -6,10 +6,10 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 from pyarrow import csv
 
 from ddbmigrate.connectors.files.columns import folder_values
@@ -56,6 +56,7 @@ from ddbmigrate.connectors.files.pieces import (
 )
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.errors import MigrateError, SourceError
+from ddbmigrate.mappings.records import replace
 
 BLOCK_BYTES = 4 << 20
 _COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS = 128, 6
@@ -65,8 +66,7 @@ _MANY_UNDECODABLE = 10
 _MANY_UNEVEN = 3  # fewer are more likely to be damaged
 
 
-@dataclass
-class _Block:
+class _Block(Struct):
     """Whole records, which are parsed when this is called."""
 
     text: bytes

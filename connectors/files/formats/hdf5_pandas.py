@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -17,6 +16,7 @@ from ddbmigrate.connectors.files.formats.hdf5_rows import BITFIELD, read_rows
 from ddbmigrate.connectors.files.pieces import TypedFile
 from ddbmigrate.mappings.buffers import Numbers, from_numpy
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 
 Reader = Callable[[int, int], list[pa.Array]]  # some columns, from one row up to another
 

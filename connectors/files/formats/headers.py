@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.advice import Choice, Unclear, unclear
 from ddbmigrate.connectors.files.data_file import DataFile
@@ -28,8 +28,7 @@ SAMPLE_ROWS = 300
 _UNIT = re.compile(r"[%°²³/]|^[(\[].*[)\]]$|^[-=_]+$")
 
 
-@dataclass(frozen=True)
-class Head:
+class Head(Struct, frozen=True):
     """Positions are among the rows of the sample."""
 
     header: int

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.buffers import from_numpy, null_mask, raw_values
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 
 _NANOSECOND_RANGE_MS = 2**63 // 10**6 - 1
 _YEARS_1_TO_9999_MS = (-62_135_596_800_000, 253_402_300_800_000)

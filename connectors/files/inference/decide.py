@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.advice import Choice, unclear
 from ddbmigrate.connectors.files.inference import numbers, times
@@ -25,6 +25,7 @@ from ddbmigrate.connectors.files.inference.profile import (
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.source import Expected
 from ddbmigrate.mappings.names import is_named_as_date
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import MAX_STRING_BYTES
 from ddbmigrate.mappings.units import listed
 
@@ -48,8 +49,7 @@ _SHORT_DATE = re.compile(r"(\d\d?([-/])\d\d?\2|\d\d\.\d\d\.|\d\d?[- ][A-Za-z]{3}
 _AMOUNT = re.compile(r"-?[$€£¥￥] ?-?[\d.,]+|-?[\d.,]+( ?[$€£%元]| [A-Za-z]{1,3})|-?\d[\d.,\s]*[.,]\d{1,2}")
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Struct, frozen=True):
     arrow_type: pa.DataType
     spelling: str | None = None  # None for text
     note: str = ""

@@ -3,11 +3,11 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.inference import numbers, times
 from ddbmigrate.connectors.files.inference.fit import Fit, all_match, has_empty, has_nul, longest, matches
@@ -16,6 +16,7 @@ from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.source import Expected
 from ddbmigrate.mappings.buffers import null_mask
 from ddbmigrate.mappings.names import is_named_as_date
+from ddbmigrate.mappings.records import replace
 
 BOOL, ARRAY, BYTES, WHOLE = "bool", "array", "bytes", "whole"
 # What a format says of its cells, as the metadata of a string field. A field without any is bare text.
@@ -57,8 +58,7 @@ class Form(Enum):
     TEXT = auto()
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(Struct, frozen=True):
     fits: Mapping[str, Fit] | None = None  # by spelling; empty for text, None while there is no value
     stored_as: frozenset[str] = frozenset()  # the spellings by which runs were parsed and their text dropped
     markers: frozenset[str] = frozenset()  # the words for NULL that were seen
@@ -96,13 +96,12 @@ class Profile:
         )
 
 
-@dataclass
-class Profiler:
+class Profiler(Struct):
     options: Options
     keep_text: frozenset[str] = frozenset()  # columns to measure in full and to store unparsed
     expected: Expected | None = None
-    _known_text: set[str] = field(default_factory=set)
-    _known_diverse: set[str] = field(default_factory=set)
+    _known_text: set[str] = set()
+    _known_diverse: set[str] = set()
 
     def form_of(self, name: str) -> Form:
         options = self.options

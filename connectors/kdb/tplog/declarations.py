@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.parts import Part
@@ -30,8 +31,7 @@ _CAST = re.compile(r'\s*(?:`[supg]\s*#\s*)?(?:`(\w*)|"([a-zA-Z])")\s*\$\s*\(\s*\
 _FIELD = re.compile(rf"\s*({_NAME})\s*(?::(.*))?", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(Struct, frozen=True):
     """A table's columns. `orders` lists the orders that its messages may have, likeliest first."""
 
     origin: str

@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.qtypes import Shape
@@ -14,8 +15,7 @@ from ddbmigrate.mappings.errors import SourceError
 _GIVE_SCHEMA = "Name the tickerplant's q schema file with --option schema=FILE. It is read, and never run."
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(Struct, frozen=True):
     """A message with a problem takes up one row, which is flagged as malformed."""
 
     table: str

@@ -1,7 +1,6 @@
 """One table's rows out of a stretch of messages, a column at a time."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +21,7 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.buffers import Mask, Numbers, Positions, from_numpy, pooled
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 
 _ABSENT = -1
 _FEW_SYMBOLS = 1 << 15  # a hash table for this many stays in the processor's cache

@@ -1,7 +1,5 @@
 """A feed has the usual plan, with defaults for a table that grows and a run that nobody watches."""
 
-from dataclasses import replace
-
 from msgspec import structs
 
 from ddbmigrate.connectors.streams.columns import envelope_types
@@ -14,6 +12,7 @@ from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import REJECTABLE, Kind
 from ddbmigrate.mappings.names import legal_name
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import LONG, STRING, DdbType
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.planfile.merging import adds_column, merge, settings_for

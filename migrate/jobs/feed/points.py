@@ -3,7 +3,6 @@
 A point's first value fixes its type.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ddbmigrate.mappings.buffers import Positions
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import BOOL, DOUBLE, LONG, STRING, DdbType
 from ddbmigrate.pipeline.table_plan import TablePlan
 

@@ -8,6 +8,8 @@ from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from ddbmigrate.connectors.streams.feed import Feed, Listening
 from ddbmigrate.jobs.feed.planning import for_feed
 from ddbmigrate.jobs.feed.table import FeedTable, NothingToPlanBy
@@ -25,8 +27,7 @@ _LONGEST_PAUSE_SECONDS = 5.0
 _QUICK_RETRIES = 2  # within one try at the target; after these the table starts again from the journal
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Struct, frozen=True):
     batch_messages: float = 20_000
     batch_seconds: float = 1
     inbox_mb: float = 4096

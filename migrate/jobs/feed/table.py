@@ -3,10 +3,9 @@
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.connectors.streams import columns
@@ -22,6 +21,7 @@ from ddbmigrate.journal.rejects_file import write_rejects
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import STRING, DdbType
 from ddbmigrate.pipeline.conversion import typed_batches
 from ddbmigrate.pipeline.findings import add_up, stop_if_undecided
@@ -36,8 +36,7 @@ from ddbmigrate.writing.sending import Writers
 from ddbmigrate.writing.tables import TableWrite, write_tables
 
 
-@dataclass(frozen=True)
-class _Lane:
+class _Lane(Struct, frozen=True):
     """A lane carries the rows of one journal slice.
 
     A table has one lane, or one for each value type if it has an IOTANY column.

@@ -4,9 +4,8 @@ Where the journal cannot say, it compares the rows.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.jobs.consent import Consent
 from ddbmigrate.jobs.load import overwrite
@@ -19,6 +18,7 @@ from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.losses import Decision, removed_rows
 from ddbmigrate.journal.state import place_of
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import (
     NOTHING_WRITTEN,
@@ -31,8 +31,7 @@ from ddbmigrate.planning.continuity import is_adopting
 from ddbmigrate.session import Session
 
 
-@dataclass(frozen=True)
-class Decided:
+class Decided(Struct, frozen=True):
     """This is what is to be done to one table. Unless it was `compared`, its ranges are simply appended."""
 
     load: TableLoad

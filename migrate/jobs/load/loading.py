@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from ddbmigrate.jobs.consent import Consent, Proposal
 from ddbmigrate.jobs.load import overwrite
@@ -24,6 +25,7 @@ from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.losses import Loss
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.errors import Interrupted, StateError, TargetError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.executor import RateLimit
 from ddbmigrate.pipeline.findings import (
     Finding,
@@ -37,8 +39,7 @@ from ddbmigrate.session import Session
 from ddbmigrate.writing.tables import Written, write_tables
 
 
-@dataclass(frozen=True)
-class LoadOptions:
+class LoadOptions(Struct, frozen=True):
     """These are the options of `ddbmigrate.load` that are not about one table."""
 
     consent: Consent = field(default_factory=Consent)
@@ -48,8 +49,7 @@ class LoadOptions:
     rate_limit: float | None = None
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     """This is what a load did to one table, or in a dry run would do."""
 
     load: TableLoad

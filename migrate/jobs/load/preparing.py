@@ -1,7 +1,6 @@
 """Before a load is planned, this finds its target table and checks it against the journal."""
 
 from collections.abc import Container
-from dataclasses import replace
 
 from ddbmigrate.jobs.load.streaming import start_again
 from ddbmigrate.jobs.table_load import look_up
@@ -10,6 +9,7 @@ from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.records import SourceRecord
 from ddbmigrate.journal.state import TableState, place_of, read_state
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.planning import continuity, expecting, fitting
 from ddbmigrate.planning.matching import SliceMatch, check_filters, check_no_other_work, match_slices
 from ddbmigrate.planning.request import TableRequest

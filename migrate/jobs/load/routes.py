@@ -4,7 +4,6 @@ All others are sorted through spill files.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.mappings.buffers import run_starts
 from ddbmigrate.mappings.design import Key, Level
 from ddbmigrate.mappings.partitions import is_finer, partition_keys
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.stored import from_stored
 from ddbmigrate.mappings.types import DATE
 from ddbmigrate.pipeline.inputs import SliceRange

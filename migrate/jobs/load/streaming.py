@@ -7,7 +7,6 @@ A view, a query or a table with no key is one statement, whose rows are cut into
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, SliceRead, enqueue
 from ddbmigrate.journal.records import SliceDetails
 from ddbmigrate.journal.state import TableState
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor, ahead
 from ddbmigrate.pipeline.findings import STOPPED_HERE, add_up, stop_if_undecided

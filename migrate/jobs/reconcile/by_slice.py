@@ -1,7 +1,6 @@
 """This works out what new, changed and vanished slices mean for a table that already has rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import count
 
 from msgspec import structs
@@ -19,6 +18,7 @@ from ddbmigrate.journal.change import ScopeEdit
 from ddbmigrate.journal.losses import Decision, Fate, Loss
 from ddbmigrate.journal.records import SliceDetails, SliceRecord
 from ddbmigrate.mappings.errors import StateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
 from ddbmigrate.pipeline.inputs import SliceRange

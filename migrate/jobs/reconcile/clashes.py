@@ -1,7 +1,6 @@
 """These checks stop a change in which arriving rows would take the keys or numbers of unrelated ones."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -14,6 +13,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.checking import table_finding
 from ddbmigrate.pipeline.findings import UndecidedError, stop_if_undecided
 from ddbmigrate.pipeline.multisets import hashes_of, masked

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.jobs.reconcile.differences import Differ, ScopeDiff
 from ddbmigrate.jobs.reconcile.kept_columns import empty_columns, has_value, with_cells
@@ -22,6 +22,7 @@ from ddbmigrate.mappings.buffers import Mask, Positions, from_numpy, joined
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.errors import StateError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.refusals import can_be_primary_key
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import MAX_EXAMPLES
@@ -35,8 +36,7 @@ _SHOWN_COLUMNS = 8
 _SHOWN_CHARACTERS = 40
 
 
-@dataclass(frozen=True)
-class ScopeWork:
+class ScopeWork(Struct, frozen=True):
     """This is what one scope loses and gains."""
 
     removal: Removal | None
@@ -44,8 +44,7 @@ class ScopeWork:
     removed: int  # also rows that are written again
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
+class Comparison(Struct, frozen=True, eq=False, dict=True):
     load: TableLoad
     differ: Differ
     diffs: Mapping[Key | None, ScopeDiff]  # of every scope that was read

@@ -1,7 +1,6 @@
 """This finds slices of the source that have the same rows as each other, before either is written."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
@@ -17,6 +16,7 @@ from ddbmigrate.mappings.buffers import take
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.digests import Digest
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.checking import table_finding
 from ddbmigrate.pipeline.conversion import typed_batches

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from ddbmigrate.jobs.reconcile.kept_columns import blanked, empty_columns, has_value
 from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide
 from ddbmigrate.mappings.buffers import Mask, Numbers, Positions
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import Digest
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.pipeline.multisets import digest_of, hashes_of, only, partners
 from ddbmigrate.pipeline.spill import SpillBlock, SpillFile, SpillReader, rows_in
@@ -23,8 +24,7 @@ _SMALL_SCOPE_ROWS = 1_000_000  # a larger one is first compared by digest, which
 _NONE: Mask = np.empty(0, np.bool_)
 
 
-@dataclass(frozen=True)
-class Candidates:
+class Candidates(Struct, frozen=True):
     """This says which of the target's rows are compared, and whose they are.
 
     A lineage is a number for a slice with all its earlier and later forms, under any name.
@@ -57,8 +57,7 @@ class Candidates:
         return self.of_range[whole] if self.origins.column else 0
 
 
-@dataclass(frozen=True)
-class ScopeDiff:
+class ScopeDiff(Struct, frozen=True):
     """This says how the target's "old" rows of one scope differ from the source's "new" ones.
 
     The masks are empty where the two sides are equal.
@@ -72,7 +71,7 @@ class ScopeDiff:
         SliceRange, set[str]
     ]  # the origins, of other lineages, that a range's rows were found under
     old: Sequence[SpillBlock] = ()
-    new: Mapping[SliceRange, Sequence[SpillBlock]] = field(default_factory=dict)
+    new: Mapping[SliceRange, Sequence[SpillBlock]] = {}
     is_matched: Mask = field(default_factory=_NONE.copy)  # for each old row
     is_present: Mask = field(default_factory=_NONE.copy)  # for each new row
     is_owned: Mask = field(default_factory=_NONE.copy)  # for each old row that is left over
@@ -86,8 +85,7 @@ class ScopeDiff:
         return not (self.old or self.new)
 
 
-@dataclass(frozen=True, eq=False)
-class Differ:
+class Differ(Struct, frozen=True, eq=False):
     source: SourceSide
     target: TargetSide
     candidates: Candidates

@@ -1,7 +1,6 @@
 """Where an engine keeps one row for each key, this finds the source's rows that the target should hold."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.design import Key
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.pipeline.multisets import hashes_of, only, repeat_numbers
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, key_order

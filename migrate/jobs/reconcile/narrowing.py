@@ -5,11 +5,11 @@ A first reading sums up each bucket of rows on both sides. A second keeps the bu
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide
 from ddbmigrate.jobs.reconcile.sieve import Sieve
@@ -19,6 +19,7 @@ from ddbmigrate.mappings.buffers import Mask, Numbers
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import Digest
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import bytes_text
 from ddbmigrate.pipeline.conversion import typed_batches
 from ddbmigrate.pipeline.executor import Executor, Task
@@ -34,13 +35,12 @@ _MOST_BUCKETS = 1 << 21  # in a table; each takes 16 bytes for each side and wor
 _Totals = dict[Key | None, Numbers]  # see `Sieve.totals`
 
 
-@dataclass
-class _Reading:
+class _Reading(Struct):
     """This is what one reading of some ranges has found."""
 
-    spilled: dict[SliceRange, Spilled] = field(default_factory=dict)
-    counts: dict[SliceRange, Mapping[Key | None, int]] = field(default_factory=dict)
-    totals: _Totals = field(default_factory=dict)
+    spilled: dict[SliceRange, Spilled] = {}
+    counts: dict[SliceRange, Mapping[Key | None, int]] = {}
+    totals: _Totals = {}
     size: int = 0
 
 

@@ -5,11 +5,11 @@ This says what a slice with a new name is, by those that the table has of it.
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.source import samples_differ
 from ddbmigrate.connectors.target import Between
@@ -29,8 +29,7 @@ TELLING_ROWS = 16
 _Found = tuple[Mask, dict[str, int], int]
 
 
-@dataclass(frozen=True)
-class Recognised:
+class Recognised(Struct, frozen=True):
     """These ranges have rows that the table holds. They are one slice, or all of a live source's."""
 
     ranges: Sequence[SliceRange]
@@ -44,8 +43,7 @@ class Recognised:
     is_telling: bool = True  # false where so few rows are equal that it can be chance
 
 
-@dataclass
-class _Overlap:
+class _Overlap(Struct):
     held: Counter[Key | None] = field(default_factory=Counter)
     by_origin: Counter[tuple[Key | None, str]] = field(default_factory=Counter)
     longest_run: int = 0

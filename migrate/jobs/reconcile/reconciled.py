@@ -1,9 +1,9 @@
 """Every comparison ends in one change, with what the user should be told of it."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.jobs.reconcile.sides import SourceSide
 from ddbmigrate.journal.change import Change
@@ -12,8 +12,7 @@ from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.pipeline.inputs import SliceRange
 
 
-@dataclass(frozen=True)
-class Reconciled:
+class Reconciled(Struct, frozen=True):
     """This is the change that brings a table in step, and what the user should be told of it."""
 
     change: Change

@@ -1,10 +1,10 @@
 """A comparison reads two sides scope by scope: what the source gives now, and what the target holds."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow as pa
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.jobs.load.routes import is_direct
@@ -15,6 +15,7 @@ from ddbmigrate.journal.change import SliceRead
 from ddbmigrate.journal.records import SliceRecord
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key, TableDesign
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.findings import Finding, add_up, stop_if_undecided
@@ -26,8 +27,7 @@ from ddbmigrate.session import Session
 from ddbmigrate.writing.counts import target_counts
 
 
-@dataclass(frozen=True, eq=False)
-class SourceSide:
+class SourceSide(Struct, frozen=True, eq=False):
     """These are some ranges' typed rows. Those that are not spilled are read from the source each time."""
 
     plan: TablePlan
@@ -36,10 +36,10 @@ class SourceSide:
     remedy: str  # for an undecided finding
     by_scope: Mapping[Key | None, Sequence[SliceRange]]
     spilled: Mapping[SliceRange, Spilled]
-    tallies: dict[SliceRange, Tally] = field(default_factory=dict)  # of the direct ranges read so far
-    survivors: Mapping[tuple[Key | None, SliceRange], Mask] = field(default_factory=dict)  # see `merging`
+    tallies: dict[SliceRange, Tally] = {}  # of the direct ranges read so far
+    survivors: Mapping[tuple[Key | None, SliceRange], Mask] = {}  # see `merging`
     sieve: Sieve = field(default_factory=Sieve)  # rows that it holds back are not spilled; see `narrowing`
-    sifted: Mapping[SliceRange, Mapping[Key | None, int]] = field(default_factory=dict)  # counts before that
+    sifted: Mapping[SliceRange, Mapping[Key | None, int]] = {}  # counts before that
 
     def rows(
         self, key: Key | None, whole: SliceRange, reader: SpillReader | None = None
@@ -149,8 +149,7 @@ def read_sources(
     ]
 
 
-@dataclass(frozen=True, eq=False)
-class TargetSide:
+class TargetSide(Struct, frozen=True, eq=False):
     """These are the target's rows that a filter takes, with every column of the plan."""
 
     target: Target

@@ -1,25 +1,25 @@
 """A scope's rows fall into buckets by a hash. Buckets that are equal on both sides need no closer look."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.mappings.buffers import Mask, Numbers, Positions
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import Digest
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.multisets import hashes_of, only
 
 
-@dataclass(frozen=True, eq=False)
-class Sieve:
+class Sieve(Struct, frozen=True, eq=False):
     """This lets the rows of some buckets through. A scope that it does not list is one bucket, and passes."""
 
     columns: Sequence[str] = ()  # those that are compared
     key: Sequence[str] = ()  # those that choose a row's bucket
-    passing: Mapping[Key | None, Mask] = field(default_factory=dict)  # for each bucket of a scope
-    held_back: Mapping[Key | None, Digest] = field(default_factory=dict)  # the rows that both sides have
+    passing: Mapping[Key | None, Mask] = {}  # for each bucket of a scope
+    held_back: Mapping[Key | None, Digest] = {}  # the rows that both sides have
 
     def buckets_in(self, key: Key | None) -> int:
         return len(self.passing[key]) if key in self.passing else 1

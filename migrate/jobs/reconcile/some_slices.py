@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ddbmigrate.jobs.reconcile.comparison import Comparison, exact_columns, keepable_columns
 from ddbmigrate.jobs.reconcile.differences import Candidates, Differ, ScopeDiff
@@ -19,8 +20,7 @@ from ddbmigrate.planning.origins import Origins
 from ddbmigrate.session import Session
 
 
-@dataclass(frozen=True)
-class SomeSlices:
+class SomeSlices(Struct, frozen=True):
     comparison: Comparison | None = None  # None where there was nothing to compare
     replacements: Sequence[Replacement] = ()  # also unchanged slices that are mixed with the others
     superseded: Sequence[SliceRecord] = ()

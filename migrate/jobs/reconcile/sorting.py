@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.source import samples_differ
 from ddbmigrate.jobs.reconcile import recognition
@@ -15,6 +16,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.records import SliceRecord
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import SYMBOL
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.findings import Finding
@@ -24,8 +26,7 @@ from ddbmigrate.planning.matching import entangled
 from ddbmigrate.planning.origins import Origins
 
 
-@dataclass(frozen=True)
-class Replacement:
+class Replacement(Struct, frozen=True):
     """This range takes the place of some records, or of rows that no slice of its source wrote."""
 
     whole: SliceRange
@@ -59,8 +60,7 @@ def _may_lack_values(source: SourceSide, whole: SliceRange) -> bool:
     return empty is None or bool(empty) or source.plan.lacks_columns
 
 
-@dataclass(eq=False)
-class Sorting:
+class Sorting(Struct, eq=False):
     """These are one table's slices by their fate so far. A comparison can change it."""
 
     load: TableLoad
@@ -68,14 +68,14 @@ class Sorting:
     target: TargetSide
     origins: Origins
     vanished: list[SliceRecord]  # with rows in the target
-    appended: list[SliceRange] = field(default_factory=list)
-    replacements: list[Replacement] = field(default_factory=list)
-    unchanged: list[Replacement] = field(default_factory=list)  # known by their digest, so not compared
-    copies: list[SliceRange] = field(default_factory=list)
+    appended: list[SliceRange] = []
+    replacements: list[Replacement] = []
+    unchanged: list[Replacement] = []  # known by their digest, so not compared
+    copies: list[SliceRange] = []
     repeats: Counter[Key | None] = field(default_factory=Counter)
-    findings: list[Finding] = field(default_factory=list)
-    held: set[str] = field(default_factory=set)
-    digests: dict[SliceRange, str] = field(default_factory=dict)
+    findings: list[Finding] = []
+    held: set[str] = set()
+    digests: dict[SliceRange, str] = {}
 
     @classmethod
     def of(

@@ -10,11 +10,11 @@ Where fewer rows arrive with such a value than leave, nobody can tell which are 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import SourceTable
 from ddbmigrate.jobs.reconcile.differences import Differ, ScopeDiff
@@ -30,16 +30,14 @@ from ddbmigrate.planning.request import TableRequest
 NO_SUCCESSOR, IN_PLACE = -1, -2  # IN_PLACE: the target has the successor already
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(Struct, frozen=True):
     """This counts the rows among a scope's compared ones that are not of the slices that are superseded."""
 
     others: int = 0  # foreign, or of other slices
     kept: int = 0
 
 
-@dataclass(frozen=True)
-class _Likeness:
+class _Likeness(Struct, frozen=True):
     """These are hashes of what one scope's leaving and arriving rows would have to agree in."""
 
     leaving: Numbers

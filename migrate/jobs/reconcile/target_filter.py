@@ -1,7 +1,6 @@
 """This applies the user's filter to rows that are already in the target."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.mappings.buffers import Mask, from_numpy
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.stored import from_stored, stored_dtype
 from ddbmigrate.pipeline.table_plan import scope_level
 from ddbmigrate.rules import RowFilter, beyond_partition, partition_filter

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import count
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.jobs.reconcile.clashes import check_clashes
 from ddbmigrate.jobs.reconcile.comparison import Comparison, exact_columns, keepable_columns, slice_read
@@ -26,6 +25,7 @@ from ddbmigrate.journal.records import SliceDetails, SliceRecord
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import StateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
 from ddbmigrate.pipeline.inputs import Place, SliceRange
 from ddbmigrate.planning.continuity import check_move_is_borne_out, is_adopting, loaded_columns
@@ -42,8 +42,7 @@ def usable_filter(load: TableLoad) -> TargetFilter | None:
         return None
 
 
-@dataclass(frozen=True, eq=False)
-class WholeTable:
+class WholeTable(Struct, frozen=True, eq=False):
     load: TableLoad
     ranges: Sequence[SliceRange]
     comparison: Comparison

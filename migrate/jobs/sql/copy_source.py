@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.arrow_columns import source_column
 from ddbmigrate.connectors.files import DataFile
@@ -28,14 +28,14 @@ from ddbmigrate.jobs.sql.statements import Copy, Query
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.mappings.design import Column, TableDesign
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import STRING
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.inputs import Place
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, SOURCE_ROW
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(Struct, frozen=True):
     """These are the rows that the files or the query give, before they are fitted to the table."""
 
     schema: pa.Schema

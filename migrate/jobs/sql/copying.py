@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ddbmigrate.connectors.files import DataFile
 from ddbmigrate.connectors.volumes.volume import Volume
@@ -28,6 +28,7 @@ from ddbmigrate.journal.state import place_of
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.errors import MigrateError, SourceError, StateError, UsageError
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.options import Options, comma_list
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, UndecidedError, stop_if_undecided

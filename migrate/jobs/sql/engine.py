@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.embedded_sql import connect, quote_name, quote_text
 from ddbmigrate.jobs.sql.lineage import Node, passed_on
@@ -20,8 +20,7 @@ from ddbmigrate.mappings.errors import SourceError, UsageError
 _BATCH_ROWS = 65_536
 
 
-@dataclass(frozen=True)
-class Stream:
+class Stream(Struct, frozen=True):
     schema: pa.Schema
     batches: Callable[[], Iterable[pa.RecordBatch]]  # from the start, each time
     count: Callable[[], int] | None = None  # where that is quicker than reading

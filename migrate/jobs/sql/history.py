@@ -6,10 +6,10 @@ is the file's content tag and a digest of how it was read. `load` has its own na
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.files import DataFile
 from ddbmigrate.connectors.volumes import path_of_slice
@@ -32,8 +32,7 @@ _HISTORY = pa.schema(
 )
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     record: SliceRecord
     is_done: bool
 
@@ -56,8 +55,7 @@ class Entry:
         return self.record.read - self.record.rejected
 
 
-@dataclass(frozen=True)
-class FileStatus:
+class FileStatus(Struct, frozen=True):
     state: Literal["new", "unfinished", "loaded"]
     slice: str
     fingerprint: str

@@ -5,7 +5,6 @@ without partitions. Its first large load shows which columns are always filled, 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 from msgspec import structs
@@ -17,6 +16,7 @@ from ddbmigrate.jobs.sql.workspace import Workspace, table_name
 from ddbmigrate.mappings.design import Column, Level, TableDesign
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.names import legal_names
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.refusals import can_be_sort_key, can_partition
 from ddbmigrate.mappings.types import DATE
 from ddbmigrate.planning.planner import plan_tables

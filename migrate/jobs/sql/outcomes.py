@@ -1,15 +1,14 @@
 """Every statement returns an `Outcome`: a message, rows, notes and an exit code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.mappings.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     message: str = ""
     rows: pa.Table | None = None
     notes: Sequence[str] = ()

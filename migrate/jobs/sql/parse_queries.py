@@ -1,10 +1,9 @@
 """These functions parse volumes and scans, and find them in a SELECT. DuckDB parses the rest."""
 
-from dataclasses import replace
-
 from ddbmigrate.jobs.sql.parse_tables import column
 from ddbmigrate.jobs.sql.statements import Listing, LoadHistory, Pick, Query, Relation, Scan, VolumeName
 from ddbmigrate.jobs.sql.tokens import Cursor, Token
+from ddbmigrate.mappings.records import replace
 
 FORMATS = ("CSV", "JSON", "PARQUET", "ORC", "BSON")
 # After these, `volume` was the name of a column or a table.

@@ -1,12 +1,11 @@
 """These functions parse CREATE TABLE, column lists and types."""
 
-from dataclasses import replace
-
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.jobs.sql.statements import CreateTable
 from ddbmigrate.jobs.sql.tokens import MAX_NESTING, Cursor
 from ddbmigrate.mappings.design import Column
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DECIMAL_DIGITS, STRING, TYPE_NAMES, DdbType, decimal_for
 from ddbmigrate.settings import LevelSettings
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -17,6 +16,7 @@ from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.design import WHOLE_TABLE, Column, TableDesign
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.rules.cells import with_originals
 
 Streams = dict[tuple[str, str], Stream]

@@ -1,11 +1,12 @@
 """A scan's OPTIONS have ClickZetta's names and defaults, and are translated for the file readers."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.jobs.sql.statements import Scan
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.records import replace
 
 _DEFAULTS = {
     "CSV": {"header": "false", "sep": ",", "escape": "\\", "skip": "0", "empty_rows": "keep"},

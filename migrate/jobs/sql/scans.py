@@ -1,10 +1,10 @@
 """A scan picks files from a volume, and reads their rows in the columns that it declares."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.arrow_columns import source_column
@@ -25,6 +25,7 @@ from ddbmigrate.mappings.design import Column
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.names import legal_name
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import FLOAT, DdbType
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.column_conversion import convert_column
@@ -64,8 +65,7 @@ def convertible(values: pa.Array, column_type: DdbType) -> pa.Array:
     return values if can_convert(values.type, column_type) else render(values)
 
 
-@dataclass(frozen=True)
-class _Field:
+class _Field(Struct, frozen=True):
     name: str
     origin: str | None  # the reader's column
     declared: DdbType | None

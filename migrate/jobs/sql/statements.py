@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec import Struct
+
 from ddbmigrate.jobs.sql.tokens import Token
 from ddbmigrate.mappings.design import Column
 from ddbmigrate.settings import LevelSettings
 
 
-@dataclass(frozen=True)
-class VolumeName:
+class VolumeName(Struct, frozen=True):
     kind: Literal["user", "table", "named"]
     name: str = ""
 
 
-@dataclass(frozen=True)
-class Pick:
+class Pick(Struct, frozen=True):
     """A pick selects some of a volume's files, or by default all of them."""
 
     volume: VolumeName
@@ -26,29 +26,25 @@ class Pick:
     like: str | None = None
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(Struct, frozen=True):
     pick: Pick
     format: str
     options: Mapping[str, str]  # by name in lower case
     columns: tuple[Column, ...] = ()
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Struct, frozen=True):
     pick: Pick
 
 
-@dataclass(frozen=True)
-class LoadHistory:
+class LoadHistory(Struct, frozen=True):
     table: str
 
 
 Relation = Scan | Listing | LoadHistory
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(Struct, frozen=True):
     tokens: tuple[Token, ...]  # with a name in place of each relation
     relations: Mapping[str, Relation]
     is_discreet: bool
@@ -62,8 +58,7 @@ class CreateConnection:
     settings: Mapping[str, str] = field(repr=False)
 
 
-@dataclass(frozen=True)
-class CreateVolume:
+class CreateVolume(Struct, frozen=True):
     name: str
     if_missing: bool
     recursive: bool
@@ -71,8 +66,7 @@ class CreateVolume:
     connection: str | None
 
 
-@dataclass(frozen=True)
-class CreateTable:
+class CreateTable(Struct, frozen=True):
     name: str
     if_missing: bool
     columns: tuple[Column, ...]
@@ -81,31 +75,26 @@ class CreateTable:
     partition: tuple[LevelSettings, ...]
 
 
-@dataclass(frozen=True)
-class Drop:
+class Drop(Struct, frozen=True):
     what: str  # TABLE, VOLUME or CONNECTION
     name: str
     if_present: bool
 
 
-@dataclass(frozen=True)
-class Show:
+class Show(Struct, frozen=True):
     what: str  # TABLES, VOLUMES or CONNECTIONS
 
 
-@dataclass(frozen=True)
-class Describe:
+class Describe(Struct, frozen=True):
     what: str  # TABLE or VOLUME
     name: str
 
 
-@dataclass(frozen=True)
-class Refresh:
+class Refresh(Struct, frozen=True):
     volume: str
 
 
-@dataclass(frozen=True)
-class Truncate:
+class Truncate(Struct, frozen=True):
     table: str
     if_present: bool
 
@@ -116,19 +105,16 @@ class Put:
     place: Pick
 
 
-@dataclass(frozen=True)
-class Get:
+class Get(Struct, frozen=True):
     pick: Pick
     folder: str
 
 
-@dataclass(frozen=True)
-class Remove:
+class Remove(Struct, frozen=True):
     pick: Pick
 
 
-@dataclass(frozen=True)
-class Copy:
+class Copy(Struct, frozen=True):
     table: str
     overwrites: bool
     partition: Mapping[str, str]
@@ -139,8 +125,7 @@ class Copy:
     is_forced: bool
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(Struct, frozen=True):
     place: Pick
     query: Query
     format: str
@@ -153,8 +138,7 @@ Action = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Statement:
+class Statement(Struct, frozen=True):
     verb: str
     line: int
     action: Action

@@ -1,10 +1,10 @@
 """A workspace holds what a statement works on: the target's tables, its journal and the volumes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.files import DataFile
@@ -29,8 +29,7 @@ def table_name(spelt: str) -> str:
     return legal_name(rest if rest and schema.lower() == "public" else spelt, "t")
 
 
-@dataclass
-class Workspace:
+class Workspace(Struct):
     session: Session
     max_rows: int
     confirm: Callable[[str], bool] | None

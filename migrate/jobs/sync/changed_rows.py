@@ -6,7 +6,6 @@ it changed. That nearly always shows that a row differs, and spares reading the 
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from ddbmigrate.jobs.sync.table_sync import TableSync
 from ddbmigrate.mappings.buffers import Mask, from_numpy
 from ddbmigrate.mappings.design import WHOLE_TABLE
 from ddbmigrate.mappings.digests import row_hashes
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.column_conversion import convert_column
 from ddbmigrate.pipeline.conversion import Tally, convert_rows
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, stop_if_undecided

@@ -5,11 +5,11 @@ The rows are in a cache file, whose checksum is in the progress. Without the fil
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 import xxhash
+from msgspec import Struct
 
 from ddbmigrate.connectors.changes import MOST_CHANGED_ROWS, NeedsComparing, Progress
 from ddbmigrate.connectors.source import Batch
@@ -20,8 +20,7 @@ from ddbmigrate.pipeline import batch_files
 HELD = "held"  # in a table's progress, beside what its tracker has put there
 
 
-@dataclass(frozen=True)
-class Held:
+class Held(Struct, frozen=True):
     rows: pa.RecordBatch  # outlines of the rows that only the target has
     values: Mapping[str, int]  # by column, the values that only the target has
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ddbmigrate.jobs.consent import Consent
 from ddbmigrate.journal.losses import Loss
@@ -17,8 +18,7 @@ from ddbmigrate.results.sync import SyncedTable
 Job = tuple[SyncedTable, TableRequest]
 
 
-@dataclass(frozen=True)
-class SyncOptions:
+class SyncOptions(Struct, frozen=True):
     dry_run: bool
     settle: float
     reconcile: bool

@@ -1,10 +1,9 @@
 """This makes one pass of a sync over every table. A table that stops does not stop the others."""
 
 import time
-from dataclasses import dataclass, replace
 from itertools import product
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ddbmigrate.connectors.source import Watchable
 from ddbmigrate.jobs.chosen_tables import ChosenTable, choose_tables, left_out_tables
@@ -19,6 +18,7 @@ from ddbmigrate.journal.losses import Decision, decision_for
 from ddbmigrate.journal.records import Position, TableRecord
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.errors import Interrupted, MigrateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.findings import undecided
 from ddbmigrate.planning.request import TableRequest
 from ddbmigrate.results.scope import Scope
@@ -26,8 +26,7 @@ from ddbmigrate.results.sync import SyncedTable
 from ddbmigrate.session import Session
 
 
-@dataclass(eq=False)
-class _Table:
+class _Table(Struct, eq=False):
     chosen: ChosenTable
     journal: TableJournal
     result: SyncedTable

@@ -1,7 +1,5 @@
 """This brings a live table in step by comparing every value."""
 
-from dataclasses import replace
-
 from ddbmigrate.jobs.load.checks import merge_findings
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.reconcile.whole_table import reconcile_table
@@ -11,6 +9,7 @@ from ddbmigrate.jobs.sync.outcome import rejected_rows, tell
 from ddbmigrate.jobs.sync.table_sync import TableSync
 from ddbmigrate.journal.change import enqueue
 from ddbmigrate.journal.losses import removed_rows
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, add_up, stop_if_undecided
 from ddbmigrate.writing.tables import write_tables
 

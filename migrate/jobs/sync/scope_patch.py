@@ -1,10 +1,10 @@
 """This works out what one scope must lose and gain for its old rows to become the new."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.jobs.reconcile.removals import check_removable
 from ddbmigrate.jobs.sync.changed_rows import ChangedRows, among
@@ -15,8 +15,7 @@ from ddbmigrate.pipeline.spill import SpillBlock, SpillFile
 from ddbmigrate.pipeline.table_plan import scope_at
 
 
-@dataclass(frozen=True)
-class ScopePatch:
+class ScopePatch(Struct, frozen=True):
     arriving: Sequence[SpillBlock]
     leaving: pa.RecordBatch  # outlines of the old rows that do not stay as they are
     keys: pa.RecordBatch | None = None  # to delete by

@@ -1,7 +1,7 @@
 """This holds one live table's state during a pass: its position, and what its rows are matched by."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ddbmigrate.journal.losses import Decision
 from ddbmigrate.journal.records import Position
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.design import TableDesign
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.refusals import can_be_primary_key
 from ddbmigrate.pipeline.copies import Copies
 from ddbmigrate.pipeline.inputs import Input

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 
 import msgspec
+from msgspec import Struct
 
 from ddbmigrate.connectors.source import Inferring, Source, SourceTable, Stamp, Watchable
 from ddbmigrate.jobs.chosen_tables import ChosenTable
@@ -14,6 +14,7 @@ from ddbmigrate.journal.records import Position
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.errors import SourceError, StateError, UsageError
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.findings import UndecidedError
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE
@@ -27,8 +28,7 @@ _LONGEST_SLEEP_SECONDS = 2.0
 _HALF_WRITTEN_SECONDS = 3600
 
 
-@dataclass(eq=False)
-class Watch:
+class Watch(Struct, eq=False):
     """This watches one table of one source of files."""
 
     session: Session
@@ -36,13 +36,13 @@ class Watch:
     source: Source
     files: Watchable  # the same object
     journal: TableJournal
-    stamps: dict[str, Stamp] = field(default_factory=dict)
+    stamps: dict[str, Stamp] = {}
     present: Collection[str] = ()  # the excluded slices too
-    candidates: list[str] = field(default_factory=list)  # slices that may hold something new
-    waiting: dict[str, str] = field(default_factory=dict)  # with the reason
-    vanished: list[str] = field(default_factory=list)
+    candidates: list[str] = []  # slices that may hold something new
+    waiting: dict[str, str] = {}  # with the reason
+    vanished: list[str] = []
     checked: float = 0
-    _seen: dict[str, str] = field(default_factory=dict)  # versions at the last complete pass
+    _seen: dict[str, str] = {}  # versions at the last complete pass
 
     @property
     def place(self) -> tuple[str, str]:

@@ -4,10 +4,10 @@ All others differ.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.comparison import Batches
 from ddbmigrate.jobs.reconcile.comparison import exact_columns
@@ -21,6 +21,7 @@ from ddbmigrate.journal.records import ScopeRecord
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.multisets import hashes_of, partners, without
 from ddbmigrate.pipeline.table_plan import SOURCE_ROW, TablePlan, key_order
 from ddbmigrate.planning.origins import Origins
@@ -28,8 +29,7 @@ from ddbmigrate.results.verify import PartitionCheck
 from ddbmigrate.session import Session
 
 
-@dataclass(frozen=True, eq=False)
-class Expectation:
+class Expectation(Struct, frozen=True, eq=False):
     """This is the target's side of a verification, with the journal's account of its other rows."""
 
     plan: TablePlan

@@ -1,7 +1,6 @@
 """This compares one scope, by value or by count."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,6 +13,7 @@ from ddbmigrate.jobs.verify.groups import MOST_GROUPED_ROWS, group_differences
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import Digest
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.checking import check_rows
 from ddbmigrate.pipeline.conversion import Tally
 from ddbmigrate.pipeline.executor import Executor, Task

@@ -1,12 +1,12 @@
 """This says what of one table a verification has compared."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ddbmigrate.jobs.reconcile.sides import SourceSide
 from ddbmigrate.jobs.scope import accepted_changes, request_scope
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.jobs.verify.accounts import Expectation
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted, listed
 from ddbmigrate.pipeline.conversion import Tally
 from ddbmigrate.pipeline.inputs import SliceRange

@@ -1,7 +1,5 @@
 """A table with no journal was filled by someone else's feed, so no decision of ours excuses a difference."""
 
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 
@@ -11,6 +9,7 @@ from ddbmigrate.mappings.buffers import from_numpy
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DATE
 from ddbmigrate.pipeline.table_plan import scope_level
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
 from functools import partial
+
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.source import Checkable
 from ddbmigrate.jobs.chosen_tables import left_out_tables
@@ -31,6 +32,7 @@ from ddbmigrate.journal.database import DamagedJournal, set_aside_damaged
 from ddbmigrate.journal.rejects_file import write_rejects
 from ddbmigrate.journal.state import TableState, place_of
 from ddbmigrate.mappings.design import Key
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.conversion import Tally
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, stop_if_undecided
 from ddbmigrate.pipeline.inputs import SliceRange, total_rows
@@ -46,20 +48,18 @@ from ddbmigrate.writing.sizing import readers_for
 from ddbmigrate.writing.tables import write_tables
 
 
-@dataclass(frozen=True)
-class VerifyOptions:
+class VerifyOptions(Struct, frozen=True):
     quick: bool
     repairs: bool
     writes: bool  # the journal, in a repair or a rebuild
     consent: Consent
 
 
-@dataclass(frozen=True, eq=False)
-class _Table:
+class _Table(Struct, frozen=True, eq=False):
     load: TableLoad
     ranges: Sequence[SliceRange]
     target: Expectation
-    checks: Checks = field(default_factory=dict)
+    checks: Checks = {}
     rejected: int = 0
     tally: Tally = field(default_factory=Tally)
     repaired: Sequence[PartitionCheck] = ()

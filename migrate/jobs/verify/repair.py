@@ -1,10 +1,10 @@
 """A repair or a rebuild rewrites the journal from a comparison. Only a repair also plans to remove rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.reconcile.sides import SourceSide
@@ -18,24 +18,23 @@ from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import StateError
 from ddbmigrate.mappings.kinds import Kind
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import UndecidedError
 from ddbmigrate.pipeline.inputs import SliceRange
 
 
-@dataclass(frozen=True)
-class Repair:
+class Repair(Struct, frozen=True):
     reconciled: Reconciled
     keys: Sequence[Key | None]  # the scopes that are written to
     removals: Sequence[str]  # what the user must allow
     leaves_strays: bool
 
 
-@dataclass
-class _ScopePlan:
+class _ScopePlan(Struct):
     going: Mask
     edit: ScopeEdit
-    removals: dict[str, int] = field(default_factory=dict)
+    removals: dict[str, int] = {}
     strays: int = 0
 
 

@@ -100,6 +100,14 @@ def test_volumes_keep_their_files_keys_and_history(released, destination, tmp_pa
     assert held(destination) == numbers_in(files) and connections.rows[0][0] == "c"
 
 
+def test_a_copy_that_spelt_out_its_default_options_is_recognised(released, on_stage, tmp_path):
+    (file := tmp_path / "a.csv").write_text("1,2\n,\n")
+    copy = "COPY INTO t FROM USER VOLUME USING CSV OPTIONS ('empty_rows' = 'keep', 'skip_footer' = '0')"
+    script = f"PUT '{file}' TO USER VOLUME; CREATE TABLE t (a INT, b INT); {copy}"
+    released("sql", script, "--target", on_stage.address)
+    assert ddbmigrate.sql(copy, target=on_stage.address).rows == [["a.csv", "SKIPPED", 0, None]]
+
+
 def test_messages_that_wait_in_an_inbox_arrive_once(released, broker, destination):
     feed = ("sync", broker.url("t"), destination.address)
     released(*feed)

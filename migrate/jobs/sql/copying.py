@@ -19,7 +19,7 @@ from ddbmigrate.jobs.sql.history import FileStatus
 from ddbmigrate.jobs.sql.outcomes import Outcome, rows_of
 from ddbmigrate.jobs.sql.partition_clause import condition, partition_constants
 from ddbmigrate.jobs.sql.query_shapes import is_row_wise
-from ddbmigrate.jobs.sql.scan_options import reader_options
+from ddbmigrate.jobs.sql.scan_options import changed_options
 from ddbmigrate.jobs.sql.scans import scanned_files
 from ddbmigrate.jobs.sql.statements import Copy
 from ddbmigrate.jobs.sql.workspace import Workspace
@@ -114,15 +114,8 @@ class _Copying:
         How the file was picked is no part of it.
         """
         scan, query = self.copy.scan, self.copy.query
-        options = reader_options(scan)
-        if options.empty_rows == "keep":  # the digests in journals leave this out, as they do the defaults
-            options = replace(options, empty_rows=None)
         facts = [
-            sorted(
-                (name, value)
-                for name, value in vars(options).items()
-                if value != getattr(type(options), name)
-            ),
+            changed_options(scan),
             scan.options.get("timezone"),
             [(column.name, str(column.type)) for column in scan.columns],
             query and sql_text([t._replace(value=t.key or t.value, is_joined=False) for t in query.tokens]),

@@ -94,7 +94,7 @@ class ScanReader:
         self._zone = scan.options.get("timezone")
         self._files = _as_read(scan, files)
         wanted = scan.columns or wanted
-        options = _every_line(reader_options(scan))
+        options = reader_options(scan)
         if scan.format == "CSV" and (scan.columns or by_position):
             options = replace(options, names=tuple(column.name for column in wanted))
         self._open(options, [column.name for column in wanted if _is_read_as_text(column.type)])
@@ -197,15 +197,6 @@ class ScanReader:
         self._source.close()
 
 
-def _every_line(options: Options) -> Options:
-    """Have the reader look for no rows of units or totals, since a statement says which lines are data."""
-    if options.format != "csv":
-        return options
-    return replace(
-        options, skip_below_header=options.skip_below_header or 0, skip_footer=options.skip_footer or 0
-    )
-
-
 def _empty_as_null(text: pa.Array) -> pa.Array:
     is_empty = pc.equal(text, "")
     return pc.if_else(is_empty, None, text) if is_empty.true_count else text
@@ -223,7 +214,7 @@ def _check_no_zones(values: pa.Array) -> None:
 
 def headers_of(scan: Scan, files: Sequence[DataFile]) -> Mapping[str, list[str]]:
     """Return the names in each CSV file's first row, by path."""
-    context = Context(_every_line(reader_options(scan)))
+    context = Context(reader_options(scan))
     found = {
         path: delimited.column_names(Part(file), context) for path, file in _as_read(scan, files).items()
     }

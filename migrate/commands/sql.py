@@ -12,9 +12,7 @@ from ddbmigrate.commands.calling import command
 from ddbmigrate.commands.opening import open_command
 from ddbmigrate.connectors.access import check_options
 from ddbmigrate.jobs.sql.advice import in_sql_terms
-from ddbmigrate.jobs.sql.execution import execute
-from ddbmigrate.jobs.sql.parser import parse
-from ddbmigrate.jobs.sql.statements import Query, Statement
+from ddbmigrate.jobs.sql.parser import Statement, parse
 from ddbmigrate.jobs.sql.tokens import MAX_SCRIPT_CHARACTERS
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.mappings.convert import render
@@ -51,11 +49,11 @@ class StatementResult:
     is_cut_off: bool  # the query has more than `max_rows` rows
     notes: list[str]
     exit_code: int
-    _table: pa.Table | None = field(repr=False, compare=False)
+    _table: pa.Table = field(repr=False, compare=False)
 
     def to_arrow(self) -> pa.Table:
         """Return the rows as an Arrow table, in their own types."""
-        return pa.table({}) if self._table is None else self._table
+        return self._table
 
 
 @dataclass(frozen=True)
@@ -122,22 +120,18 @@ def _read(path: Location) -> str:
 
 
 def _run(space: Workspace, statement: Statement) -> StatementResult:
-    outcome = execute(space, statement.action)
-    table = outcome.rows
-    is_cut_off = table is not None and isinstance(statement.action, Query) and len(table) > space.max_rows
-    if table is not None and is_cut_off:
-        table = table[: space.max_rows]
-    columns = [] if table is None else [_plain(column.combine_chunks()) for column in table.columns]
+    outcome = statement.run(space)
+    columns = [_plain(column.combine_chunks()) for column in outcome.rows.columns]
     return StatementResult(
         statement.verb,
         statement.line,
         outcome.message,
-        [] if table is None else table.column_names,
+        outcome.rows.column_names,
         [list(row) for row in zip(*columns, strict=True)],
-        is_cut_off,
+        outcome.is_cut_off,
         [in_sql_terms(note) for note in outcome.notes],
         outcome.exit_code,
-        table,
+        outcome.rows,
     )
 
 

@@ -17,13 +17,7 @@ from ddbmigrate.jobs.sql.partition_clause import condition, partition_constants
 from ddbmigrate.jobs.sql.queries import open_query, scan_stream
 from ddbmigrate.jobs.sql.query_shapes import is_row_wise
 from ddbmigrate.jobs.sql.scan_options import reader_options
-from ddbmigrate.jobs.sql.scans import (
-    ScanReader,
-    convertible,
-    headers_of,
-    is_text,
-    name_key,
-)
+from ddbmigrate.jobs.sql.scans import ScanReader, convertible, headers_of, is_text, name_key
 from ddbmigrate.jobs.sql.statements import Copy, Query
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.mappings.design import Column, TableDesign
@@ -93,11 +87,10 @@ class CopySource(OneTable):
         self.remarks += reader.notes
         slices = []
         for file, status in files.items():
-            rows, size = reader.rows_in(file.name), reader.size_of(file.name)
-            self.rows, self.size = self.rows + rows, self.size + size
-            slices.append(
-                Slice(status.slice, status.fingerprint, None if query else rows, size, locator=file.name)
-            )
+            own = reader.slice_of(file.name)
+            self.rows, self.size = self.rows + (own.rows or 0), self.size + own.size
+            rows = None if query else own.rows or 0
+            slices.append(Slice(status.slice, status.fingerprint, rows, own.size, locator=file.name))
         return tuple(slices)
 
     def _positional(self, count: int) -> list[Column] | None:

@@ -1,12 +1,10 @@
 """COPY INTO and COPY OVERWRITE choose the files that `load` gets, and say what became of each."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
 
 from ddbmigrate.connectors.files import DataFile
-from ddbmigrate.connectors.volumes.volume import Volume
 from ddbmigrate.jobs.audit import audit_tables
 from ddbmigrate.jobs.consent import Consent
 from ddbmigrate.jobs.load.job import load_source
@@ -25,57 +23,41 @@ from ddbmigrate.jobs.sql.statements import Copy
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.journal.change import Change, enqueue
 from ddbmigrate.journal.state import place_of
-from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.errors import MigrateError, SourceError, StateError, UsageError
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.options import Options, comma_list
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, UndecidedError, stop_if_undecided
 from ddbmigrate.results.load import LoadResult
 
 Files = Mapping[DataFile, FileStatus]
-
-_ROWS_SET_ASIDE = 5
 History = Mapping[str, list[history.Entry]]
 
-
-def _entries(found: History, files: Files) -> dict[DataFile, history.Entry]:
-    """Return the journal's entry for each of these loaded files."""
-    entries = {}
-    for file, status in files.items():
-        for entry in found.get(file.name, ()):
-            if entry.is_done and (entry.record.name, entry.record.fingerprint) == (
-                status.slice,
-                status.fingerprint,
-            ):
-                entries[file] = entry
-        if file not in entries:
-            raise StateError("another run changed the table meanwhile", file.name, "Run the statement again.")
-    return entries
+_ROWS_SET_ASIDE = 5
 
 
 def copy_files(space: Workspace, copy: Copy) -> Outcome:
-    design = space.table(copy.table)
-    volume, files, notes = scanned_files(space, copy.scan)
-    return _Copying(space, copy, design, volume, files, notes).run()
+    return _Copying(space, copy).run()
 
 
-@dataclass
+def _entry(found: History, file: DataFile, status: FileStatus) -> history.Entry:
+    """Return the journal's entry for a file that has been loaded."""
+    for entry in reversed(found.get(file.name, ())):
+        record = entry.record
+        if entry.is_done and (record.name, record.fingerprint) == (status.slice, status.fingerprint):
+            return entry
+    raise StateError("another run changed the table meanwhile", file.name, "Run the statement again.")
+
+
 class _Copying:
-    space: Workspace
-    copy: Copy
-    design: TableDesign
-    volume: Volume
-    files: Sequence[DataFile]
-    notes: list[str]
-    failures: dict[DataFile, MigrateError] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._partition = condition(partition_constants(self.copy, self.design))
-        self._is_row_wise = is_row_wise(self.copy.query)
-        self._skips_bad_files = self.copy.continues and self._is_row_wise
-        tags = self.space.session.executor.map(self.volume.content_tag, self.files)
+    def __init__(self, space: Workspace, copy: Copy) -> None:
+        self.space, self.copy, self.design = space, copy, space.table(copy.table)
+        self.volume, self.files, self.notes = scanned_files(space, copy.scan)
+        self.failures: dict[DataFile, MigrateError] = {}
+        self._partition = condition(partition_constants(copy, self.design))
+        self._is_row_wise = is_row_wise(copy.query)
+        self._skips_bad_files = copy.continues and self._is_row_wise
+        tags = space.session.executor.map(self.volume.content_tag, self.files)
         self._contents = dict(zip(self.files, tags, strict=True))
         self._before = self._history()
 
@@ -92,11 +74,12 @@ class _Copying:
         if len(errors) == len(self.files) and (self.copy.overwrites or blames_statement):
             raise errors[0]
         result = self._load(due)
-        recorded = _entries(
-            self._before,
-            {file: s for file, s in statuses.items() if file not in due and file not in self.failures},
-        )
-        recorded |= _entries(self._history(), due)  # the load has just held them against the target's counts
+        after = self._history()  # the load has just checked it against the target's counts
+        recorded = {
+            file: _entry(after if file in due else self._before, file, status)
+            for file, status in statuses.items()
+            if file not in self.failures
+        }
         if self.copy.purges:
             self._purge(recorded)
         return self._outcome(result, due, recorded)
@@ -169,10 +152,7 @@ class _Copying:
         stop_if_undecided(table.findings, NOTHING_WRITTEN)
 
     def _find_bad_files(self, files: Files) -> None:
-        """Find the files that cannot be loaded.
-
-        It goes by halves, so that a few among many cost a few passes.
-        """
+        """Find the files that cannot be loaded, by bisection, so that a few among many cost a few passes."""
         try:
             if files:
                 with self._source(files) as source:

@@ -17,7 +17,7 @@ from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.volumes.volume import inside, read_blocks
 from ddbmigrate.jobs.sql.outcomes import Outcome, rows_of
 from ddbmigrate.jobs.sql.queries import running
-from ddbmigrate.jobs.sql.statements import Export
+from ddbmigrate.jobs.sql.statements import Pick, Query
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.errors import UsageError
@@ -27,25 +27,22 @@ _OPTIONS = {"CSV": ("header", "sep", "escape", "compression"), "JSON": ("compres
 _SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
 
 
-def export(space: Workspace, statement: Export) -> Outcome:
-    options = dict(statement.options)
-    check_options(options, _OPTIONS[statement.format], "FILE_FORMAT")
+def export(space: Workspace, place: Pick, query: Query, kind: str, options: dict[str, str]) -> Outcome:
+    check_options(options, _OPTIONS[kind], "FILE_FORMAT")
     if (codec := options.pop("compression", "none").lower()) not in _SUFFIXES:
         raise UsageError(f"the compression cannot be {codec!r}", "FILE_FORMAT", "Give gzip, zstd or none.")
-    volume, folder = space.volume(statement.place.volume), inside(statement.place.folder)
+    volume, folder = space.volume(place.volume), inside(place.folder)
     notes: list[str] = []
     with tempfile.TemporaryDirectory(dir=space.session.executor.scratch) as scratch:
         draft, rows = Path(scratch, "rows"), 0
-        with running(space, statement.query, notes) as (schema, batches), ExitStack() as stack:
+        with running(space, query, notes) as (schema, batches), ExitStack() as stack:
             sink = stack.enter_context(pa.output_stream(draft, None if codec == "none" else codec))
             columns = unique_names(schema.names)  # a join can give two of one name
-            write = _writer(
-                statement.format, options, pa.schema(zip(columns, schema.types, strict=True)), sink, stack
-            )
+            write = _writer(kind, options, pa.schema(zip(columns, schema.types, strict=True)), sink, stack)
             for batch in batches:
                 write(batch.rename_columns(columns))
                 rows += len(batch)
-        names = (f"part{n:05}.{statement.format.lower()}{_SUFFIXES[codec]}" for n in count(1))
+        names = (f"part{n:05}.{kind.lower()}{_SUFFIXES[codec]}" for n in count(1))
         path = next(path for name in names if not volume.find(path := posixpath.join(folder, name)))
         stored = volume.write(path, read_blocks(local_file(str(draft), draft.name)))
     return Outcome(rows=rows_of("file rows size", [(stored.name, rows, stored.size)]), notes=notes)

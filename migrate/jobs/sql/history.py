@@ -42,10 +42,7 @@ class Entry(Struct, frozen=True):
 
     @property
     def is_copied(self) -> bool:
-        """Tell whether a COPY made this slice.
-
-        `load` may have a table of the same name, but has other fingerprints.
-        """
+        """Tell whether a COPY made this slice. `load` may use the same names, but never such fingerprints."""
         record = self.record
         is_named_so = record.source_table == _FILES or record.source_table.startswith(_FILES_FOR)
         return is_named_so and bool(_COPY_FINGERPRINT.fullmatch(record.fingerprint or ""))
@@ -62,10 +59,7 @@ class FileStatus(Struct, frozen=True):
 
 
 def source_table(partition: str) -> str:
-    """Return the name that the journal files a COPY's slices under.
-
-    Each PARTITION has a history of its own.
-    """
+    """Return the source table under which the journal keeps a COPY's slices. Each PARTITION has its own."""
     return _FILES_FOR + partition if partition else _FILES
 
 
@@ -91,7 +85,7 @@ def by_path(journal: TableJournal, volume: str, partition: str) -> Mapping[str, 
 
 
 def status(path: str, content: str, reading: str, earlier: list[Entry], is_forced: bool) -> FileStatus:
-    """Say where a file stands among the earlier COPYs of it."""
+    """Tell from its earlier COPYs whether a file is new, unfinished or loaded. Raise if it has changed."""
     fingerprint = f"{content} {reading}"
     for entry in earlier:
         if not entry.is_done:
@@ -114,7 +108,7 @@ def status(path: str, content: str, reading: str, earlier: list[Entry], is_force
 
 
 def status_after_load(file: DataFile, earlier: list[Entry], has_query: bool) -> FileStatus:
-    """Say where a file stands that only `ddbmigrate load` has loaded, going by its size and time."""
+    """Recognise by its size and time a file that `ddbmigrate load` has loaded whole, or else raise."""
     stamp = f"{file.size}-{file.version}"
     for entry in () if has_query else earlier:
         if entry.is_done and (entry.record.asked, entry.record.fingerprint) == (None, stamp):

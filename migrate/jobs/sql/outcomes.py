@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ddbmigrate.mappings.errors import UsageError
 
 
 class Outcome(Struct, frozen=True):
     message: str = ""
-    rows: pa.Table | None = None
+    rows: pa.Table = field(default_factory=lambda: pa.table({}))
     notes: Sequence[str] = ()
     exit_code: int = 0
+    is_cut_off: bool = False  # the query has more rows
 
 
 def rows_of(columns: str | pa.Schema, rows: Sequence[Sequence[object]]) -> pa.Table:

@@ -1,7 +1,7 @@
 """These functions parse volumes and scans, and find them in a SELECT. DuckDB parses the rest."""
 
 from ddbmigrate.jobs.sql.parse_tables import column
-from ddbmigrate.jobs.sql.statements import Listing, LoadHistory, Pick, Query, Relation, Scan, VolumeName
+from ddbmigrate.jobs.sql.statements import LoadHistory, Pick, Query, Relation, Scan, VolumeName
 from ddbmigrate.jobs.sql.tokens import Cursor, Token
 from ddbmigrate.mappings.records import replace
 
@@ -82,9 +82,7 @@ def _relation(cursor: Cursor, after_comma: bool) -> Relation | None:
         cursor.advance()
         cursor.advance()
         is_listing = first.key == "DIRECTORY"
-        found = (
-            Listing(Pick(volume_name(cursor))) if is_listing else LoadHistory(cursor.text("a table's name"))
-        )
+        found = Pick(volume_name(cursor)) if is_listing else LoadHistory(cursor.text("a table's name"))
         cursor.expect(")")
         return found
     return None

@@ -11,7 +11,7 @@ from ddbmigrate.jobs.sql.engine import Engine, Stream
 from ddbmigrate.jobs.sql.outcomes import Outcome
 from ddbmigrate.jobs.sql.query_shapes import is_plain_count, rows_needed
 from ddbmigrate.jobs.sql.scans import ScanReader, scanned_files
-from ddbmigrate.jobs.sql.statements import Listing, Query, Relation, Scan
+from ddbmigrate.jobs.sql.statements import LoadHistory, Pick, Query
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.design import WHOLE_TABLE, Column, TableDesign
@@ -45,7 +45,7 @@ def scan_stream(reader: ScanReader, paths: Sequence[str], most: int | None = Non
     """Return these files' rows as a stream. Rows after the first `most` are neither read nor checked."""
 
     def batches() -> Iterator[pa.RecordBatch]:
-        left = sum(map(reader.rows_in, paths)) if most is None else most
+        left = sum(reader.slice_of(path).rows or 0 for path in paths) if most is None else most
         for path in paths:
             start = 0
             for batch in reader.batches(path, 0, _BATCH_BYTES) if left else ():
@@ -77,24 +77,6 @@ def _table_stream(space: Workspace, design: TableDesign, most: int | None) -> St
     return Stream(schema, batches, lambda: sum(space.counts(design).values()))
 
 
-def _relation_stream(
-    space: Workspace,
-    relation: Relation,
-    most: int | None,
-    stack: ExitStack,
-    notes: list[str],
-    texts: Sequence[Column],
-) -> Stream:
-    if isinstance(relation, Listing):
-        return Stream.of(volume_statements.listing(space, relation))
-    if not isinstance(relation, Scan):
-        return Stream.of(history.load_history(space, relation.table))
-    volume, files, left_out = scanned_files(space, relation)
-    reader = stack.enter_context(closing(ScanReader(relation, files, volume.url, texts)))
-    notes += [*left_out, *reader.notes]
-    return scan_stream(reader, reader.paths, most)
-
-
 def open_query(
     space: Workspace,
     query: Query,
@@ -105,7 +87,7 @@ def open_query(
 ) -> tuple[Engine, Streams]:
     """Return the query's engine, and a stream for each table and relation that it reads.
 
-    Scans keep the columns in `texts` as written. The relation named `besides` gets no stream.
+    Scans keep the columns in `texts` as written. The scan named `besides` gets no stream.
     """
     engine = stack.enter_context(closing(Engine(query, space.session.executor.scratch / "query")))
     most = rows_needed(query)
@@ -115,8 +97,15 @@ def open_query(
         if not is_defined or (space.session.optional_target and space.find_table(spelt)):
             streams[schema, name] = _table_stream(space, space.table(spelt), most)
     for name, relation in query.relations.items():
-        if name != besides:
-            streams["", name] = _relation_stream(space, relation, most, stack, notes, texts)
+        if isinstance(relation, Pick):
+            streams["", name] = Stream.of(volume_statements.listing(space, relation))
+        elif isinstance(relation, LoadHistory):
+            streams["", name] = Stream.of(history.load_history(space, relation.table))
+        elif name != besides:
+            volume, files, left_out = scanned_files(space, relation)
+            reader = stack.enter_context(closing(ScanReader(relation, files, volume.url, texts)))
+            notes += [*left_out, *reader.notes]
+            streams["", name] = scan_stream(reader, reader.paths, most)
     return engine, streams
 
 
@@ -145,4 +134,4 @@ def select(space: Workspace, query: Query) -> Outcome:
                 break
     table = pa.Table.from_batches(kept, schema)
     names = ["count(*)" if name == "count_star()" else name for name in schema.names]
-    return Outcome(rows=table.rename_columns(names), notes=notes)
+    return Outcome("", table.rename_columns(names)[: space.max_rows], notes, is_cut_off=rows > space.max_rows)

@@ -15,7 +15,7 @@ from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import Context, Part
 from ddbmigrate.connectors.files.recognition import formats_of
 from ddbmigrate.connectors.files.source import FileSource
-from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW, Batch
+from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW, Batch, Slice
 from ddbmigrate.connectors.volumes.volume import Volume, data_files
 from ddbmigrate.jobs.sql.scan_options import reader_options
 from ddbmigrate.jobs.sql.statements import Scan
@@ -149,11 +149,8 @@ class ScanReader:
         }
         return [_Field(c.name, c.name, times.get(name_key(c.name))) for c in self._table.columns]
 
-    def rows_in(self, path: str) -> int:
-        return self._slices[self._files[path].name].rows or 0
-
-    def size_of(self, path: str) -> int:
-        return self._slices[self._files[path].name].size
+    def slice_of(self, path: str) -> Slice:
+        return self._slices[self._files[path].name]
 
     @property
     def paths(self) -> list[str]:
@@ -161,8 +158,8 @@ class ScanReader:
 
     def batches(self, path: str, start: int = 0, batch_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
         origins = list(dict.fromkeys(field.origin for field in self._fields if field.origin))
-        part = self._slices[self._files[path].name]
-        return map(self._shaped, self._source.read(self._table, part, origins, start, batch_bytes))
+        batches = self._source.read(self._table, self.slice_of(path), origins, start, batch_bytes)
+        return map(self._shaped, batches)
 
     def _shaped(self, batch: Batch) -> Batch:
         cells = [self._cells(batch, field) for field in self._fields]

@@ -1,7 +1,6 @@
-"""The parser returns each statement as one of these records."""
+"""The parser describes the larger statements and their clauses with these records."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
@@ -33,37 +32,17 @@ class Scan(Struct, frozen=True):
     columns: tuple[Column, ...] = ()
 
 
-class Listing(Struct, frozen=True):
-    pick: Pick
-
-
 class LoadHistory(Struct, frozen=True):
     table: str
 
 
-Relation = Scan | Listing | LoadHistory
+Relation = Scan | Pick | LoadHistory  # a pick stands for the listing of its files
 
 
 class Query(Struct, frozen=True):
     tokens: tuple[Token, ...]  # with a name in place of each relation
     relations: Mapping[str, Relation]
     is_discreet: bool
-
-
-@dataclass(frozen=True)
-class CreateConnection:
-    name: str
-    if_missing: bool
-    kind: str
-    settings: Mapping[str, str] = field(repr=False)
-
-
-class CreateVolume(Struct, frozen=True):
-    name: str
-    if_missing: bool
-    recursive: bool
-    location: str | None
-    connection: str | None
 
 
 class CreateTable(Struct, frozen=True):
@@ -75,45 +54,6 @@ class CreateTable(Struct, frozen=True):
     partition: tuple[LevelSettings, ...]
 
 
-class Drop(Struct, frozen=True):
-    what: str  # TABLE, VOLUME or CONNECTION
-    name: str
-    if_present: bool
-
-
-class Show(Struct, frozen=True):
-    what: str  # TABLES, VOLUMES or CONNECTIONS
-
-
-class Describe(Struct, frozen=True):
-    what: str  # TABLE or VOLUME
-    name: str
-
-
-class Refresh(Struct, frozen=True):
-    volume: str
-
-
-class Truncate(Struct, frozen=True):
-    table: str
-    if_present: bool
-
-
-@dataclass(frozen=True)
-class Put:
-    sources: tuple[str, ...] = field(repr=False)  # a URL may hold a token
-    place: Pick
-
-
-class Get(Struct, frozen=True):
-    pick: Pick
-    folder: str
-
-
-class Remove(Struct, frozen=True):
-    pick: Pick
-
-
 class Copy(Struct, frozen=True):
     table: str
     overwrites: bool
@@ -123,22 +63,3 @@ class Copy(Struct, frozen=True):
     purges: bool
     continues: bool
     is_forced: bool
-
-
-class Export(Struct, frozen=True):
-    place: Pick
-    query: Query
-    format: str
-    options: Mapping[str, str]
-
-
-Action = (
-    Query | Listing | Show | Describe | Refresh | Drop | Truncate
-    | CreateConnection | CreateVolume | CreateTable | Put | Get | Remove | Copy | Export
-)  # fmt: skip
-
-
-class Statement(Struct, frozen=True):
-    verb: str
-    line: int
-    action: Action

@@ -1,7 +1,4 @@
-"""CREATE, DROP, TRUNCATE, DESC and SHOW act on the target's tables, and keep the journal in step.
-
-Each keeps the journal true.
-"""
+"""CREATE, DROP, TRUNCATE, DESC and SHOW act on the target's tables, and keep the journal in step."""
 
 import shutil
 from collections.abc import Iterator
@@ -9,9 +6,9 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
-from ddbmigrate.jobs.sql import statements as s
 from ddbmigrate.jobs.sql.layouts import declared_design, planned_design, renaming_notes
 from ddbmigrate.jobs.sql.outcomes import Outcome, absent, created, rows_of
+from ddbmigrate.jobs.sql.statements import CreateTable
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.records import SourceRecord, TableRecord
@@ -28,15 +25,11 @@ from ddbmigrate.writing import removal
 _OPEN_LAYOUT = ("CREATE TABLE", "")
 
 
-def _record_of(space: Workspace, design: TableDesign) -> TableRecord:
-    return TableRecord(space.target.address, design, "append", "done", made_by_us=False)
-
-
 def _begin_anew(space: Workspace, journal: TableJournal, design: TableDesign, *, is_open: bool) -> None:
     """Forget every load of a table, and keep only a record that tells which database it is in."""
     with journal.transaction(durable=True):
         journal.forget()
-        journal.save(_record_of(space, design))
+        journal.save(TableRecord(space.target.address, design, "append", "done", made_by_us=False))
         if is_open:
             journal.save_source(_OPEN_LAYOUT, SourceRecord())
 
@@ -53,7 +46,7 @@ def _make(space: Workspace, journal: TableJournal, design: TableDesign, *, is_op
     return f"{place_of(space.target, design)}, {design.scheme.engine}, {layout}"
 
 
-def create(space: Workspace, new: s.CreateTable) -> Outcome:
+def create(space: Workspace, new: CreateTable) -> Outcome:
     if space.find_table(new.name):
         return created("table", new.name, False, new.if_missing)
     design = declared_design(space, new)
@@ -119,9 +112,9 @@ def _discard_overwrite(space: Workspace, incoming: TableJournal) -> None:
         incoming.forget()
 
 
-def truncate(space: Workspace, statement: s.Truncate) -> Outcome:
-    if (design := space.find_table(statement.table)) is None:
-        return absent("table", statement.table, statement.if_present)
+def truncate(space: Workspace, name: str, if_present: bool) -> Outcome:
+    if (design := space.find_table(name)) is None:
+        return absent("table", name, if_present)
     with _removing(space, design, "") as journal:
         counts = space.counts(design)
         for key in counts:
@@ -130,9 +123,9 @@ def truncate(space: Workspace, statement: s.Truncate) -> Outcome:
     return Outcome(f"Removed {counted(sum(counts.values()), 'row')} from {design.name}.")
 
 
-def drop(space: Workspace, statement: s.Drop) -> Outcome:
-    if (design := space.find_table(statement.name)) is None:
-        return absent("table", statement.name, statement.if_present)
+def drop(space: Workspace, name: str, if_present: bool) -> Outcome:
+    if (design := space.find_table(name)) is None:
+        return absent("table", name, if_present)
     with _removing(space, design, ", the table and its volume") as journal:
         _drop(space, journal, design)
         journal.forget()

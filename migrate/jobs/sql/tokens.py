@@ -198,9 +198,9 @@ class Cursor:
             value += self.advance().value + self.advance().value
         return value
 
-    def flag(self) -> bool:
+    def flag(self, on: str = "TRUE", off: str = "FALSE") -> bool:
         self.take("=")
-        return self.expect("TRUE", "FALSE") == "TRUE"
+        return self.expect(on, off) == on
 
     def several(self, item: Callable[[], Item]) -> tuple[Item, ...]:
         items = [item()]

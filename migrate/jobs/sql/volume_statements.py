@@ -4,6 +4,7 @@ import glob
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,8 +17,8 @@ from ddbmigrate.connectors.files import DataFile, is_glob
 from ddbmigrate.connectors.files.download import Download
 from ddbmigrate.connectors.files.listing import list_local
 from ddbmigrate.connectors.volumes.volume import inside, read_blocks, replacing
-from ddbmigrate.jobs.sql import statements as s
 from ddbmigrate.jobs.sql.outcomes import Outcome, absent, created, rows_of
+from ddbmigrate.jobs.sql.statements import Pick
 from ddbmigrate.jobs.sql.workspace import Workspace
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.units import counted
@@ -34,31 +35,37 @@ _LISTING = pa.schema(
 )
 
 
-def create_connection(space: Workspace, new: s.CreateConnection) -> Outcome:
-    is_new = space.catalogue.add_connection(new.name, new.kind, new.settings)
-    return created("connection", new.name, is_new, new.if_missing)
+def create_connection(
+    space: Workspace, name: str, if_missing: bool, kind: str, settings: Mapping[str, str]
+) -> Outcome:
+    return created("connection", name, space.catalogue.add_connection(name, kind, settings), if_missing)
 
 
-def create_volume(space: Workspace, new: s.CreateVolume) -> Outcome:
-    is_new = space.catalogue.add_volume(new.name, new.recursive, new.location, new.connection)
-    return created("volume", new.name, is_new, new.if_missing)
+def create_volume(
+    space: Workspace, name: str, if_missing: bool, recursive: bool, url: str | None, connection: str | None
+) -> Outcome:
+    return created("volume", name, space.catalogue.add_volume(name, recursive, url, connection), if_missing)
 
 
-def drop(space: Workspace, old: s.Drop) -> Outcome:
-    what, is_volume = old.what.lower(), old.what == "VOLUME"
-    if not (space.catalogue.drop_volume if is_volume else space.catalogue.drop_connection)(old.name):
-        return absent(what, old.name, old.if_present)
-    return Outcome(f"Dropped {what} {old.name}{'; its files stay' if is_volume else ''}.")
+def drop_connection(space: Workspace, name: str, if_present: bool) -> Outcome:
+    is_dropped = space.catalogue.drop_connection(name)
+    return Outcome(f"Dropped connection {name}.") if is_dropped else absent("connection", name, if_present)
 
 
-def refresh(space: Workspace, statement: s.Refresh) -> Outcome:
-    space.catalogue.entry(statement.volume)
+def drop_volume(space: Workspace, name: str, if_present: bool) -> Outcome:
+    if not space.catalogue.drop_volume(name):
+        return absent("volume", name, if_present)
+    return Outcome(f"Dropped volume {name}; its files stay.")
+
+
+def refresh(space: Workspace, name: str) -> Outcome:
+    space.catalogue.entry(name)
     return Outcome("Listings are always current, so there is nothing to refresh.")
 
 
-def show_volumes(space: Workspace, only: str | None = None) -> Outcome:
+def show_volumes(space: Workspace, name: str | None = None) -> Outcome:
     catalogue = space.catalogue
-    entries = sorted(catalogue.entries().volumes.items()) if only is None else [catalogue.entry(only)]
+    entries = sorted(catalogue.entries().volumes.items()) if name is None else [catalogue.entry(name)]
     rows = [
         (
             name,
@@ -78,10 +85,14 @@ def show_connections(space: Workspace) -> Outcome:
     return Outcome(rows=rows_of("name type", sorted((name, c.kind) for name, c in connections.items())))
 
 
-def listing(space: Workspace, statement: s.Listing) -> pa.Table:
-    volume, files = space.picked(statement.pick)
+def listing(space: Workspace, pick: Pick) -> pa.Table:
+    volume, files = space.picked(pick)
     rows = [(file.name, volume.url_of(file.name), file.size, int(file.version) // 10**9) for file in files]
     return rows_of(_LISTING, rows)
+
+
+def list_files(space: Workspace, pick: Pick) -> Outcome:
+    return Outcome(rows=listing(space, pick))
 
 
 def _local_files(source: str, downloads: ExitStack) -> list[tuple[str, DataFile]]:
@@ -102,11 +113,10 @@ def _local_files(source: str, downloads: ExitStack) -> list[tuple[str, DataFile]
     return sorted(((file.path, file) for file in files), key=lambda pair: pair[0])
 
 
-def put(space: Workspace, statement: s.Put) -> Outcome:
-    place = statement.place
+def put(space: Workspace, sources: Sequence[str], place: Pick) -> Outcome:
     volume = space.volume(place.volume)
     with ExitStack() as downloads:
-        found = [pair for source in statement.sources for pair in _local_files(source, downloads)]
+        found = [pair for source in sources for pair in _local_files(source, downloads)]
         if place.files and len(found) > 1:
             raise UsageError(f"FILE names one file, and {len(found):,} are given", remedy="Use SUBDIRECTORY.")
         folder = inside(place.folder)
@@ -124,12 +134,12 @@ def put(space: Workspace, statement: s.Put) -> Outcome:
     return Outcome(rows=rows_of("local_path volume_path size", rows))
 
 
-def get(space: Workspace, statement: s.Get) -> Outcome:
-    volume, files = space.picked(statement.pick)
-    if not statement.folder or "\0" in statement.folder:
+def get(space: Workspace, pick: Pick, local: str) -> Outcome:
+    volume, files = space.picked(pick)
+    if not local or "\0" in local:
         raise UsageError("the local folder has no valid name", remedy="Write '.' for the current one.")
-    folder = Path(statement.folder).expanduser().absolute()
-    above = posixpath.dirname(files[0].name) if statement.pick.files else inside(statement.pick.folder)
+    folder = Path(local).expanduser().absolute()
+    above = posixpath.dirname(files[0].name) if pick.files else inside(pick.folder)
 
     def fetch(file: DataFile) -> tuple[str, str, int]:
         path = folder / file.name[len(above) :].lstrip("/")
@@ -140,8 +150,8 @@ def get(space: Workspace, statement: s.Get) -> Outcome:
     return Outcome(rows=rows_of("name local_path size", list(space.session.executor.map(fetch, files))))
 
 
-def remove(space: Workspace, statement: s.Remove) -> Outcome:
-    volume, files = space.picked(statement.pick)
+def remove(space: Workspace, pick: Pick) -> Outcome:
+    volume, files = space.picked(pick)
     if files:
         space.ask(f"{counted(len(files), 'file')} from {volume.url}")
     space.session.executor.each(volume.remove, files)

@@ -107,9 +107,8 @@ class Workspace(Struct):
     def picked(self, pick: Pick) -> tuple[Volume, list[DataFile]]:
         volume = self.volume(pick.volume)
         if pick.files:
-            return volume, list(
-                self.session.executor.map(volume.file, dict.fromkeys(map(inside, pick.files)))
-            )
+            paths = dict.fromkeys(map(inside, pick.files))
+            return volume, list(self.session.executor.map(volume.file, paths))
         files = volume.files_under(pick.folder)
         if pick.like is not None:
             files = _matching(pc.match_like, pick.like, {file.name: file for file in files})

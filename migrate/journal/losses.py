@@ -69,6 +69,10 @@ class Decision(Struct, frozen=True):
     def ends_keeping(self) -> bool:
         return (self.remembered, self.asked) == ("keep", "mirror")
 
+    def news(self, losses: Sequence[Loss]) -> list[Loss]:
+        """Return the losses to report. Kept rows are found again and again, and are news only once."""
+        return [loss for loss in losses if loss.fate != "kept" or self.remembered != "keep"]
+
     def after(self, fate: Fate) -> Deletions | None:
         """Return the choice to remember.
 
@@ -89,6 +93,15 @@ def decision_for(settings: TableSettings, record: TableRecord | None, *, yes: bo
 
 def removed_rows(losses: Sequence[Loss]) -> int:
     return sum(loss.count for loss in losses if loss.fate == "removed" and not loss.column)
+
+
+def columns_given_up(losses: Sequence[Loss]) -> list[str]:
+    return [loss.column for loss in losses if loss.fate == "removed" and loss.column]
+
+
+def fate_of(losses: Sequence[Loss]) -> Fate:
+    """Return the fate that `judge` gave these losses. With none, every row stays."""
+    return losses[0].fate if losses else "kept"
 
 
 def judge(losses: Sequence[Loss], decision: Decision, rows_in_table: int) -> list[Loss]:

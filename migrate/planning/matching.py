@@ -122,6 +122,15 @@ def _gone(request: TableRequest, source: Input, unlisted: Iterable[SliceRecord])
     return [r for r in own if r.name not in present and not excludes(r.source_table, r.name)]
 
 
+def read_again_by(
+    request: TableRequest, ranges: Iterable[SliceRange], records: Iterable[SliceRecord]
+) -> list[SliceRecord]:
+    """Return the records whose rows are all among these ranges, under no filter or the same one."""
+    filters = {whole.place: whole.where for whole in ranges}
+    live = {source.place: source.where for source in request.inputs if source.is_live}
+    return [r for r in records if live.get(r.source_key, filters.get(r.place, "")) in (None, r.asked)]
+
+
 def _beyond(earlier: list[SliceRecord], source: Input) -> str:
     """Return the user's filter, less the rows that earlier filters took."""
     terms = [f"({source.where})"] if source.where else []

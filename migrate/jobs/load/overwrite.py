@@ -20,6 +20,7 @@ from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.pipeline.multisets import count_rows
 from ddbmigrate.pipeline.spill import SpillFile, rows_in
 from ddbmigrate.pipeline.table_plan import scope_at
+from ddbmigrate.planning.matching import read_again_by
 from ddbmigrate.planning.request import TableRequest
 from ddbmigrate.session import Session
 from ddbmigrate.writing import removal
@@ -82,7 +83,7 @@ def replace_rows(session: Session, load: TableLoad, ranges: Sequence[SliceRange]
         scopes=scopes,
         may_lose=removed,
     )
-    return Reconciled(change, source, ranges, source.findings(ranges), removed=removed)
+    return Reconciled(change, source, ranges, source.total(ranges).findings, removed=removed)
 
 
 def restart(
@@ -138,14 +139,8 @@ def _rows_of_others(session: Session, request: TableRequest, state: TableState) 
 
 def _holds_unselected_rows(request: TableRequest, state: TableState) -> bool:
     """Tell whether the table may have rows that the source has lost, or that today's filter leaves out."""
-    listed = {whole.place: whole for whole in request.all_ranges()}
-    live = {source.place: source.where for source in request.inputs if source.is_live}
-    has_kept = state.record is not None and state.record.deletions == "keep"
-    for record in state.slices:
-        if state.written[record.id] and record.source_key in request.own_sources:
-            whole = listed.get(record.place)
-            where = live.get(record.source_key, whole.where if whole else "")
-            has_shrunk = whole is not None and (whole.slice.rows or 0) < (record.rows or 0)
-            if has_kept or has_shrunk or where not in (None, record.asked):
-                return True
-    return False
+    ranges = request.all_ranges()
+    rows = {whole.place: whole.slice.rows or 0 for whole in ranges}
+    own = [record for record in state.slices_of(request.own_sources) if state.written[record.id]]
+    has_shrunk = any(rows[r.place] < (r.rows or 0) for r in own if r.place in rows)
+    return bool(own) and (state.is_keeping or has_shrunk or read_again_by(request, ranges, own) != own)

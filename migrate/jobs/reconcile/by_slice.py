@@ -1,13 +1,12 @@
 """This works out what new, changed and vanished slices mean for a table that already has rows."""
 
 from collections.abc import Sequence
-from itertools import count
 
 from msgspec import structs
 
-from ddbmigrate.jobs.reconcile.clashes import check_clashes
-from ddbmigrate.jobs.reconcile.comparison import Comparison, slice_read
+from ddbmigrate.jobs.reconcile.comparison import Comparison
 from ddbmigrate.jobs.reconcile.copies import copy_left_out
+from ddbmigrate.jobs.reconcile.edits import reconciled
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.reconcile.sides import TargetSide, read_sources
 from ddbmigrate.jobs.reconcile.some_slices import SomeSlices, compare_replacements
@@ -16,7 +15,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal import losses as loss_rules
 from ddbmigrate.journal.change import ScopeEdit
 from ddbmigrate.journal.losses import Decision, Fate, Loss
-from ddbmigrate.journal.records import SliceDetails, SliceRecord
+from ddbmigrate.journal.records import SliceRecord
 from ddbmigrate.mappings.errors import StateError, UsageError
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
@@ -41,16 +40,14 @@ def compare_slices(
         compared = compare_replacements(session, sorting, decision)
     comparison, replacing = compared.comparison, [each.whole for each in sorting.replacements]
     if state.moved:
-        matched = (sum(map(comparison.matched, replacing)) if comparison else 0) + len(sorting.unchanged)
-        read, had = sum(source.tally(whole).kept for whole in replacing), state.rows_of(compared.superseded)
+        matched = sum(map(comparison.matched, replacing)) + len(sorting.unchanged)
+        read, had = source.total(replacing).kept, state.rows_of(compared.superseded)
         check_move_is_borne_out(state, session.target, matched, min(read, had.total()))
         _check_is_not_narrower(sorting, decision)
 
-    losses = loss_rules.judge(
-        _losses(sorting, compared, decision), decision, sum(sorting.target.counts.values())
-    )
-    fate: Fate = losses[0].fate if losses else "kept"
-    if comparison and not (request.is_syncing or request.mode == "upsert"):
+    losses = loss_rules.judge(_losses(sorting, compared, decision), decision, sorting.target.rows)
+    fate = loss_rules.fate_of(losses)
+    if not (request.is_syncing or request.mode == "upsert"):
         _check_only_adds(comparison, sorting.replacements)
     if fate == "held" and not request.is_syncing:
         raise StateError(
@@ -59,27 +56,21 @@ def compare_slices(
             "`ddbmigrate sync` finishes its work, and asks what is to become of those rows.",
         )
     if fate == "held":
-        if comparison:
-            comparison.going(fate)  # stops where old forms could never be told from the rows of others
+        comparison.going(fate)  # stops where old forms could never be told from the rows of others
         sorting.hold(compared.losing())
         compared = compare_replacements(session, sorting, decision)
-    elif fate == "removed" and (columns := [loss.column for loss in losses if loss.column]):
+    elif columns := loss_rules.columns_given_up(losses):
         compared = compare_replacements(session, sorting, decision, columns)
     found = _reconciled(session.target.address, sorting, compared, decision, fate)
-    losses, notes = compared.comparison.outcome(losses) if compared.comparison else (losses, [])
+    losses, notes = compared.comparison.outcome(losses)
     return replace(found, losses=losses, notes=[*_notes(sorting, compared, decision), *notes])
 
 
 def _check_is_not_narrower(sorting: Sorting, decision: Decision) -> None:
     """Stop before a sync removes slices that a new address, such as a glob, may only leave out."""
     load, moved = sorting.load, sorting.load.state.moved
-    if (
-        moved
-        and sorting.gone
-        and load.request.is_syncing
-        and decision.choice == "mirror"
-        and not decision.yes
-    ):
+    is_mirrored = load.request.is_syncing and decision.choice == "mirror"
+    if moved and sorting.gone and is_mirrored and not decision.yes:
         raise UsageError(
             f"it was loaded from {moved[0][0]}, and this address lacks {listed(_names(sorting.gone))}",
             f"table {load.name}",
@@ -108,7 +99,7 @@ def _check_only_adds(comparison: Comparison, replacements: Sequence[Replacement]
 
 def _losses(sorting: Sorting, compared: SomeSlices, decision: Decision) -> list[Loss]:
     load, state, gone = sorting.load, sorting.load.state, sorting.gone
-    losses = compared.comparison.losses(_names(compared.losing())) if compared.comparison else []
+    losses = compared.comparison.losses(_names(compared.losing()))
     if not load.request.is_syncing:
         return losses
     is_news = decision.choice is None or (decision.choice == "keep" != decision.remembered)
@@ -131,60 +122,33 @@ def _reconciled(
 ) -> Reconciled:
     """Build the change: a new record for each range, the records that they replace, and each scope's edit."""
     load, state, source, comparison = sorting.load, sorting.load.state, sorting.source, compared.comparison
-    going = comparison.going(fate) if comparison else {}
-    if comparison:
-        check_clashes(comparison, going)
-    work = comparison.work(going) if comparison else {}
-    hidden = comparison.hidden_columns() if comparison else {}
-    lineages = {
-        e.whole: comparison.differ.candidates.lineage_of(e.whole) for e in compared.replacements if comparison
-    }
-    replacements = [
-        *compared.replacements,
-        *(each for each in sorting.unchanged if each.whole not in lineages),
-    ]
-    ranks = count(max((record.rank for record in state.slices), default=0) + 1)
+    compared_ranges = {each.whole for each in compared.replacements}
+    replacements = [*compared.replacements, *(e for e in sorting.unchanged if e.whole not in compared_ranges)]
+    appended = [whole for whole in sorting.appended if whole not in compared_ranges]
+    details = {each.whole: sorting.details_of(each) for each in [*replacements, *map(Replacement, appended)]}
 
-    def record_of(each: Replacement, origins: Sequence[str] = ()) -> SliceRecord:
-        digest = sorting.digest(each.whole)
-        kept = hidden.get(lineages[each.whole], ()) if each.whole in lineages else ()
-        details = SliceDetails(
-            tuple(origins) if load.origins.column else (),
-            kept_columns=tuple(sorted(kept)),
-            digest=digest,
-            rank=(each.records[0].rank if each.records else next(ranks)) if digest else None,
-        )
-        return load.record_of(each.whole, details)
-
-    side = comparison.differ.source if comparison else source
-    origins = {each.whole: sorting.origins_of(each) for each in replacements}
-    claimed = {origin for own in origins.values() for origin in own}
-    for whole in lineages:
-        assert comparison is not None
-        origins[whole] += sorted(comparison.borrowed_origins(whole) - claimed)
-    reads = {e.whole: slice_read(side, e.whole, record_of(e, origins[e.whole]), work) for e in replacements}
-    reads |= {
-        w: source.to_append(w, record_of(Replacement(w))) for w in sorting.appended if w not in lineages
-    }
-    reads |= {whole: copy_left_out(load, whole) for whole in sorting.copies}
-
-    places, is_keeping = {whole.place for whole in reads}, fate == "kept" and decision.choice is not None
+    places = {whole.place for whole in [*details, *sorting.copies]}
+    is_keeping = fate == "kept" and decision.choice is not None
     forget = [*compared.superseded, *(record for each in replacements for record in each.records)]
     forget += [r for r in load.slices.gone if not (state.written[r.id] or r.rejected)]
     forget += [r for r in sorting.gone if is_keeping and r.id in state.unfinished]
     forget += [r for r in load.slices.outdated if r.place in places]
-    scopes = comparison.edits(going, work, forget) if comparison else {}
+    change = structs.replace(load.first_change(address, decision.after(fate)), forget={r.id for r in forget})
+    claimed = {origin for each in replacements for origin in sorting.origins_of(each)}
+    found = reconciled(comparison, comparison.going(fate), change, details, claimed, set(appended))
+
+    scopes = dict(found.change.scopes)
     for key, rows in sorting.repeats.items():
         scopes[key] = structs.replace(scopes.get(key, ScopeEdit()), more_repeats=rows)
-    change = structs.replace(
-        load.first_change(address, decision.after(fate)),
-        forget={record.id for record in forget},
-        slices=list(reads.values()),
-        scopes=scopes,
-        may_lose=comparison.may_lose(going) if comparison else 0,
+    reads = [*found.change.slices, *(copy_left_out(load, whole) for whole in sorting.copies)]
+    ranges = [*found.ranges, *sorting.copies]
+    return replace(
+        found,
+        change=structs.replace(found.change, slices=reads, scopes=scopes),
+        ranges=ranges,
+        findings=[*source.total(ranges).findings, *sorting.findings],
+        held=sorting.held,
     )
-    findings, removed = [*source.findings(reads), *sorting.findings], sum(w.removed for w in work.values())
-    return Reconciled(change, source, list(reads), findings, held=sorting.held, removed=removed)
 
 
 def _notes(sorting: Sorting, compared: SomeSlices, decision: Decision) -> list[str]:

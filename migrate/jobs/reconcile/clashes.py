@@ -1,25 +1,22 @@
 """These checks stop a change in which arriving rows would take the keys or numbers of unrelated ones."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
-from ddbmigrate.jobs.reconcile.comparison import Comparison
+from ddbmigrate.comparison import Batches
+from ddbmigrate.jobs.reconcile.comparison import Comparison, Going
+from ddbmigrate.jobs.reconcile.differences import Differ
 from ddbmigrate.jobs.reconcile.recognition import TELLING_ROWS
 from ddbmigrate.jobs.reconcile.successors import likeness_columns
 from ddbmigrate.jobs.table_load import TableLoad
-from ddbmigrate.mappings.buffers import Mask
-from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.checking import table_finding
 from ddbmigrate.pipeline.findings import UndecidedError, stop_if_undecided
-from ddbmigrate.pipeline.multisets import hashes_of, masked
+from ddbmigrate.pipeline.multisets import hashes_of
 
-Going = Mapping[Key | None, Mask]
-Rows = Callable[[], Iterable[pa.RecordBatch]]
 _OWN_TABLE = "to keep both, load this source into a table of its own, with --as NAME"
 
 
@@ -28,22 +25,16 @@ def check_clashes(comparison: Comparison, going: Going) -> None:
     if _may_replace_by_key(comparison.load):
         return
     _check_keys_are_ours(comparison)
-    keys, differ = list(comparison.successors), comparison.differ
-    has_losses = any(map(comparison.lost, keys))
-
-    def old() -> Iterable[pa.RecordBatch]:
-        return chain.from_iterable(map(comparison.left_over, keys))
-
-    def new() -> Iterable[pa.RecordBatch]:
-        diffs = (comparison.diffs[key] for key in keys)
-        return (rows for diff in diffs for rows in masked(differ.new_rows(diff), ~diff.is_present))
-
-    if reused := count_reused_ids(comparison.load, comparison.load.plan.design.names, old, new, has_losses):
+    load, has_losses = comparison.load, any(map(comparison.lost, comparison.successors))
+    old, new = (partial(comparison.rows, side) for side in (Differ.leaving, Differ.arriving))
+    if reused := count_reused_ids(load, load.plan.design.names, old, new, has_losses):
         problem = "with the ids of rows of other times, as when ids start again after a TRUNCATE"
-        _stop(comparison.load, problem, reused)
+        _stop(load, problem, reused)
 
 
-def count_reused_ids(load: TableLoad, columns: Sequence[str], old: Rows, new: Rows, has_losses: bool) -> int:
+def count_reused_ids(
+    load: TableLoad, columns: Sequence[str], old: Batches, new: Batches, has_losses: bool
+) -> int:
     """Count the new rows with the id of an old one, if there are many and each has other times.
 
     Updates can look so too, so this applies only where the target is known or likely to hold history.

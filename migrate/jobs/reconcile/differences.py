@@ -14,7 +14,7 @@ from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import Digest
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.pipeline.multisets import digest_of, hashes_of, only, partners
+from ddbmigrate.pipeline.multisets import digest_of, hashes_of, masked, only, partners
 from ddbmigrate.pipeline.spill import SpillBlock, SpillFile, SpillReader, rows_in
 from ddbmigrate.pipeline.table_plan import SOURCE_ROW
 from ddbmigrate.planning.origins import Origins
@@ -67,9 +67,7 @@ class ScopeDiff(Struct, frozen=True):
     old_rows: int
     owned_rows: int
     hidden: Counter[tuple[int, str]]  # by lineage and column, the values that only the target has
-    borrowed: Mapping[
-        SliceRange, set[str]
-    ]  # the origins, of other lineages, that a range's rows were found under
+    borrowed: Mapping[SliceRange, set[str]]  # other lineages' origins under which a range's rows lie
     old: Sequence[SpillBlock] = ()
     new: Mapping[SliceRange, Sequence[SpillBlock]] = {}
     is_matched: Mask = field(default_factory=_NONE.copy)  # for each old row
@@ -106,6 +104,14 @@ class Differ(Struct, frozen=True, eq=False):
 
     def new_rows(self, diff: ScopeDiff) -> Iterator[pa.RecordBatch]:
         return SpillReader(self.source.folder).read(block for blocks in diff.new.values() for block in blocks)
+
+    def leaving(self, diff: ScopeDiff) -> Iterator[pa.RecordBatch]:
+        """Yield the target's rows that the source lacks."""
+        return masked(self.old_rows(diff), ~diff.is_matched)
+
+    def arriving(self, diff: ScopeDiff) -> Iterator[pa.RecordBatch]:
+        """Yield the source's rows that the target lacks."""
+        return masked(self.new_rows(diff), ~diff.is_present)
 
     def diff(self, key: Key | None, *, durable: bool) -> ScopeDiff:
         found, equal = self._diff(key, durable), self.source.sieve.equal_rows(key).count

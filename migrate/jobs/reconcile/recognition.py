@@ -134,16 +134,18 @@ def _compare_scope(
     existing = target.existing.types if target.existing else {}
     names = [c.name for c in load.plan.columns if c.content != "null" and c.name in existing]
     names = [name for name in names if name in (by or load.plan.data_columns)] or names
-    column, numbers = load.origins.column, dict[str, int]()
-    hashes, codes = [], []
-    wanted = [*names, *([column.name] if column else [])]
-    for rows in (rows for each in keys for rows in target.batches(each, wanted)):
-        origins, places = load.origins.of_rows(rows)
+    wanted, hashes = [*names, *([column.name] if (column := load.origins.column) else [])], []
+
+    def hashed(rows: pa.RecordBatch) -> pa.RecordBatch:
         hashes.append(hashes_of([rows], names))
-        codes.append(np.array([numbers.setdefault(origin, len(numbers)) for origin in origins])[places])
-    if not sum(map(len, hashes)):
+        return rows
+
+    codes, origins = load.origins.numbered(
+        hashed(rows) for each in keys for rows in target.batches(each, wanted)
+    )
+    if not len(codes):
         return Counter(), {}
-    held = _Rows(np.concatenate(hashes), np.concatenate(codes), list(numbers))
+    held = _Rows(np.concatenate(hashes), codes, origins)
     units: dict[Input | SliceRange, list[Numbers]] = {}
     for whole, batches in source.by_range(key):
         units.setdefault(_unit_of(whole), []).append(hashes_of(batches, names))
@@ -203,7 +205,7 @@ def _classify(
     leaving: Mapping[int, bool],  # whether the new slices together have most of its rows
 ) -> Recognised:
     written, own = load.state.written, load.request.own_sources
-    rows, held = sum(source.tally(whole).kept for whole in ranges), overlap.held.total()
+    rows, held = source.total(ranges).kept, overlap.held.total()
     shared: Counter[int] = Counter()  # by slice record, how many of its rows these equal
     unrecorded: dict[str, Counter[str]] = {}  # the same by origin, of foreign and kept rows
     records: dict[int, SliceRecord] = {}

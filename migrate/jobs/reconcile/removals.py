@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ddbmigrate.comparison import Batches
 from ddbmigrate.connectors.source import Batch
-from ddbmigrate.connectors.target import Target
+from ddbmigrate.jobs.reconcile.sides import TargetSide
 from ddbmigrate.journal.change import Removal
 from ddbmigrate.mappings.buffers import from_numpy
 from ddbmigrate.mappings.design import Key, TableDesign
@@ -33,15 +33,11 @@ def check_removable(design: TableDesign) -> None:
 
 
 def removal_of(
-    target: Target,
-    design: TableDesign,
-    key: Key | None,
-    rows: int,
-    doomed: Batches,
-    by: Sequence[str],
-    file: SpillFile,
+    side: TargetSide, key: Key | None, doomed: Batches, by: Sequence[str], file: SpillFile
 ) -> Removal:
-    """Plan to take the doomed rows out of a scope that has so many, deleting `by` these columns if any."""
+    """Plan to take the doomed rows out of a scope, deleting `by` these columns if any."""
+    target, design, rows = side.target, side.existing, side.counts[key]
+    assert design is not None
     check_removable(design)
     if (count := count_rows(doomed())) == rows:
         return Removal()

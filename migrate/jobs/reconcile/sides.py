@@ -13,12 +13,13 @@ from ddbmigrate.jobs.reconcile.target_filter import TargetFilter
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import SliceRead
 from ddbmigrate.journal.records import SliceRecord
+from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor
-from ddbmigrate.pipeline.findings import Finding, add_up, stop_if_undecided
+from ddbmigrate.pipeline.findings import stop_if_undecided
 from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.pipeline.multisets import masked
 from ddbmigrate.pipeline.spill import Spilled, SpillReader, known_scope, rows_in, spill, widened
@@ -87,8 +88,11 @@ class SourceSide(Struct, frozen=True, eq=False):
             return {key: rows_in(blocks) for key, blocks in self.spilled[whole].blocks.items()}
         return dict.fromkeys(self.keys_of(whole), self.tally(whole).kept)
 
-    def findings(self, ranges: Iterable[SliceRange]) -> list[Finding]:
-        return add_up(finding for whole in ranges for finding in self.tally(whole).findings)
+    def total(self, ranges: Iterable[SliceRange]) -> Tally:
+        total = Tally()
+        for whole in ranges:
+            total.add(self.tally(whole))
+        return total
 
     def to_append(self, whole: SliceRange, record: SliceRecord) -> SliceRead:
         """Return a range of which the target has nothing, for a `Change`."""
@@ -131,11 +135,7 @@ def read_sources(
     """Sort each table's ranges by scope, into files from which they can also be written."""
     spilled: list[dict[SliceRange, Spilled]] = [{} for _ in jobs]
     to_spill = [
-        (
-            load.plan,
-            [r for r in ranges if spills_all or not is_direct(load.plan, r)],
-            load.journal.folder,
-        )
+        (load.plan, [r for r in ranges if spills_all or not is_direct(load.plan, r)], load.journal.folder)
         for load, ranges in jobs
     ]
     for job, finished in spill(to_spill, session.executor, durable=not session.journal.is_private):
@@ -165,6 +165,10 @@ class TargetSide(Struct, frozen=True, eq=False):
         return cls(session.target, existing, load.plan.design, counts, chosen)
 
     @property
+    def rows(self) -> int:
+        return sum(self.counts.values())
+
+    @property
     def is_cut(self) -> bool:
         """Tell whether the filter takes only some of a scope's rows."""
         return self.filter is not None and not self.filter.takes_whole_scopes
@@ -173,14 +177,20 @@ class TargetSide(Struct, frozen=True, eq=False):
         """Return the scopes that may hold a row that the filter takes."""
         return self.filter.scopes_among(list(self.counts)) if self.filter else list(self.counts)
 
+    def answered_for(self, state: TableState) -> list[Key | None]:
+        """Return the occupied scopes, less those that hold only foreign rows in someone else's table."""
+        is_theirs = state.record and not state.record.made_by_us
+        return [
+            key
+            for key in self.occupied()
+            if not is_theirs or state.scope(key).rows > state.scope(key).foreign
+        ]
+
     def batches(self, key: Key | None, columns: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
         if not (self.existing and key in self.counts):
             return
-        names = (
-            None
-            if columns is None
-            else list(dict.fromkeys([*columns, *(self.filter.columns if self.filter else ())]))
-        )
+        filtered = self.filter.columns if self.filter else ()
+        names = None if columns is None else list(dict.fromkeys([*columns, *filtered]))
         batches = self.target.read(self.existing, scope_at(self.existing, key), names)
         if columns is None:
             batches = (widened(rows, self.design) for rows in batches)

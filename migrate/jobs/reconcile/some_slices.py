@@ -21,14 +21,12 @@ from ddbmigrate.session import Session
 
 
 class SomeSlices(Struct, frozen=True):
-    comparison: Comparison | None = None  # None where there was nothing to compare
+    comparison: Comparison
     replacements: Sequence[Replacement] = ()  # also unchanged slices that are mixed with the others
     superseded: Sequence[SliceRecord] = ()
 
     def losing(self) -> list[SliceRecord]:
         """Return the superseded slices that have lost rows or values, or may have."""
-        if self.comparison is None:
-            return []
         lineages, candidates = self.comparison.lineages_with_losses(), self.comparison.differ.candidates
         if -1 in lineages or (lineages and not candidates.origins.column):
             return list(self.superseded)
@@ -41,7 +39,7 @@ class SomeSlices(Struct, frozen=True):
         return [
             each
             for each in self.replacements
-            if self.comparison and (found := each.recognised) and found.continues
+            if (found := each.recognised) and found.continues
             if 2 * sum(map(self.comparison.matched, found.ranges)) < found.held.total()
         ]
 
@@ -61,7 +59,8 @@ def compare_replacements(
     if plan.has_moving_keys or (plan.design.merge_key and records):  # a new row may succeed an old one
         replacements += map(Replacement, sorting.appended)
     if not (replacements or records):
-        return SomeSlices()
+        nothing = Differ(sorting.source, sorting.target, Candidates(sorting.origins, {}, {}), (), {})
+        return SomeSlices(Comparison(load, nothing, {}, {}, {}))
     neighbours = _neighbours(sorting, records.values())
     unread = [each.whole for each in neighbours if each.whole not in sorting.source.spilled]
     (more,) = read_sources(session, [(load, unread)], NOTHING_WRITTEN)
@@ -119,9 +118,7 @@ def _has_lost_a_segment(replacement: Replacement) -> bool:
 def _candidates(
     sorting: Sorting, replacements: Sequence[Replacement], superseded: Sequence[SliceRecord]
 ) -> Candidates:
-    """Choose the target's rows to compare by their origin, and link each origin to the
-    range that has it now.
-    """
+    """Choose the target's rows to compare by their origin, and link each origin to its present range."""
     origins, groups = sorting.origins, list(map(sorting.origins_of, replacements))
     lineages = _numbered([*groups, *(record.origins for record in superseded)])
     of_range = {each.whole: lineages[group[0]] for each, group in zip(replacements, groups, strict=True)}

@@ -13,7 +13,7 @@ from ddbmigrate.jobs.reconcile.recognition import Recognised
 from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide
 from ddbmigrate.jobs.reconcile.successors import likeness_columns
 from ddbmigrate.jobs.table_load import TableLoad
-from ddbmigrate.journal.records import SliceRecord
+from ddbmigrate.journal.records import SliceDetails, SliceRecord
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
@@ -45,7 +45,9 @@ def recognitions(replacements: Iterable[Replacement]) -> list[Recognised]:
 
 def slice_digest(load: TableLoad, source: SourceSide, whole: SliceRange) -> str:
     """Return the digest that a slice's record keeps, or nothing where the table's rows can recognise it."""
-    return str(digest_of(source.all_rows(whole), load.plan.data_columns)) if load.needs_digests else ""
+    if not load.needs_digests:
+        return ""
+    return str(digest_of(replace(source, survivors={}).all_rows(whole), load.plan.data_columns))
 
 
 def _has_other_children(found: Recognised) -> bool:
@@ -166,10 +168,7 @@ class Sorting(Struct, eq=False):
                 )
                 problem = f"in {found.ranges[0].slice.name}, with the times of {old}, and other values"
                 ways_out = ("if it takes the place of that, give it the same name", finding.ways_out[-2])
-                self.findings.append(
-                    replace(finding, problem=problem, ways_out=ways_out, decision="undecided")
-                )
-                self.held.update(whole.slice.name for whole in found.ranges)
+                self._hold(found, replace(finding, problem=problem, ways_out=ways_out))
                 self.appended = [whole for whole in self.appended if whole not in found.ranges]
 
     def _hold_repeating(self, found: Recognised, rows: int, *, may_leave_out: bool) -> None:
@@ -177,6 +176,9 @@ class Sorting(Struct, eq=False):
         if not may_leave_out:
             problem = f"{finding.problem}, and cannot be left out"
             finding = not_rejectable(replace(finding, problem=problem))
+        self._hold(found, finding)
+
+    def _hold(self, found: Recognised, finding: Finding) -> None:
         self.findings.append(replace(finding, decision="undecided"))
         self.held.update(whole.slice.name for whole in found.ranges)
 
@@ -238,3 +240,11 @@ class Sorting(Struct, eq=False):
         if found and not records and self.origins.column:
             earlier += found.origins
         return list(dict.fromkeys([*earlier, self.origins.of_range(replacement.whole)]))
+
+    def details_of(self, replacement: Replacement) -> SliceDetails:
+        """Return what is known of a range before it is compared."""
+        origins = self.origins_of(replacement) if self.load.origins.column else ()
+        digest, records = self.digest(replacement.whole), replacement.records
+        return SliceDetails(
+            tuple(origins), digest=digest, rank=records[0].rank if digest and records else None
+        )

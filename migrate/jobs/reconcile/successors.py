@@ -80,12 +80,9 @@ def find_successors(
     for (key, own), (first, *_) in zip(by_scope.items(), rounds, strict=True):
         diff, account = diffs[key], accounts[key]
         if plan.row_key:
-            keys = (
-                hashes_of(differ.new_rows(diff), plan.row_key)
-                if (own == NO_SUCCESSOR).any()
-                else first.arriving
-            )
-            own[first.is_eligible & (own == NO_SUCCESSOR) & np.isin(first.leaving, keys)] = IN_PLACE
+            if (is_open := own == NO_SUCCESSOR).any():
+                keys = hashes_of(differ.new_rows(diff), plan.row_key)
+                own[first.is_eligible & is_open & np.isin(first.leaving, keys)] = IN_PLACE
         elif (own >= 0).sum() > diff.is_owned.sum() - account.kept:  # some of those are kept rows
             own[:] = NO_SUCCESSOR
     return by_scope
@@ -112,16 +109,12 @@ def _rounds(
     steady: Sequence[int],
 ) -> list[_Likeness]:
     plan, table = differ.source.plan, request.inputs[0].table
-    is_left, is_arriving = ~diff.is_matched, ~diff.is_present
-    arriving_lineages = differ.lineages_of_new_rows(diff)[is_arriving]
+    arriving_lineages = differ.lineages_of_new_rows(diff)[~diff.is_present]
 
     def hashes(names: list[str]) -> tuple[Numbers, Numbers]:
         if not names:
             return np.zeros(len(diff.is_owned), np.uint64), np.zeros(len(arriving_lineages), np.uint64)
-        return (
-            hashes_of(masked(differ.old_rows(diff), is_left), names),
-            hashes_of(masked(differ.new_rows(diff), is_arriving), names),
-        )
+        return hashes_of(differ.leaving(diff), names), hashes_of(differ.arriving(diff), names)
 
     if plan.row_key:
         # A keyed engine replaces a row whoever wrote it. Elsewhere others may have a row with the same key.
@@ -160,9 +153,8 @@ def _rounds(
     has_open = bool(is_open.any())
     by_times = has_open and bool(times) and may_be_same_day and distinct_share(*times) > 0.5
     # Row numbers come again too, and with a time they may start again in each scope.
-    steady = np.unique(differ.lineages_of_new_rows(diff)[diff.is_present]).tolist() + list(
-        () if times else steady
-    )
+    here = np.unique(differ.lineages_of_new_rows(diff)[diff.is_present]).tolist()
+    steady = here if times else [*here, *steady]
     is_first_sure = is_open & (np.isin(diff.lineages, steady) | bool(table.unique_key and not times))
     by_first = bool(is_first_sure.any()) and distinct_share(*first) == 1
     by_first &= is_dated or not set(first) <= set(times)
@@ -207,17 +199,14 @@ def _are_cut_short(differ: Differ, diff: ScopeDiff, columns: Sequence[ColumnPlan
     new = list(masked(differ.new_rows(diff), is_last & ~diff.is_present))
     names, last = [column.name for column in columns[:-1]], columns[-1]
 
-    def leaving() -> Iterable[pa.RecordBatch]:
-        return masked(differ.old_rows(diff), ~diff.is_matched)
-
     def texts(batches: Iterable[pa.RecordBatch]) -> list[str]:
         cells = (
             text or "" for rows in batches for text in render(rows.column(last.name), last.type).to_pylist()
         )
         return [re.sub(r"\.0*$|(?<=\.\d)0+$", "", text) for text in cells]
 
-    partner = partners(hashes_of(leaving(), names), hashes_of(new, names))
+    partner = partners(hashes_of(differ.leaving(diff), names), hashes_of(new, names))
     is_cut, starts = partner >= 0, texts(new)
-    pairs = zip(texts(masked(leaving(), is_cut)), partner[is_cut], strict=True)
+    pairs = zip(texts(masked(differ.leaving(diff), is_cut)), partner[is_cut], strict=True)
     is_cut[is_cut] = [text.startswith(starts[number]) for text, number in pairs]
     return is_cut

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from itertools import count
+from functools import cached_property
 
 from msgspec import Struct, structs
 
-from ddbmigrate.jobs.reconcile.clashes import check_clashes
-from ddbmigrate.jobs.reconcile.comparison import Comparison, exact_columns, keepable_columns, slice_read
+from ddbmigrate.jobs.reconcile.comparison import Comparison, Going, exact_columns, keepable_columns
 from ddbmigrate.jobs.reconcile.differences import Candidates, Differ, ScopeDiff
+from ddbmigrate.jobs.reconcile.edits import reconciled
 from ddbmigrate.jobs.reconcile.merging import merged
 from ddbmigrate.jobs.reconcile.narrowing import read_differences
 from ddbmigrate.jobs.reconcile.recognition import recognise
@@ -20,16 +20,15 @@ from ddbmigrate.jobs.reconcile.target_filter import TargetFilter
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal import losses as loss_rules
 from ddbmigrate.journal.change import ScopeEdit
-from ddbmigrate.journal.losses import Decision, Fate
-from ddbmigrate.journal.records import SliceDetails, SliceRecord
-from ddbmigrate.mappings.buffers import Mask
+from ddbmigrate.journal.losses import Decision
+from ddbmigrate.journal.records import Phase, SliceDetails, SliceRecord
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import StateError, UsageError
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
-from ddbmigrate.pipeline.inputs import Place, SliceRange
+from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.planning.continuity import check_move_is_borne_out, is_adopting, loaded_columns
-from ddbmigrate.planning.matching import check_no_other_work
+from ddbmigrate.planning.matching import check_no_other_work, read_again_by
 from ddbmigrate.session import Session
 from ddbmigrate.settings import Deletions
 
@@ -42,7 +41,7 @@ def usable_filter(load: TableLoad) -> TargetFilter | None:
         return None
 
 
-class WholeTable(Struct, frozen=True, eq=False):
+class WholeTable(Struct, frozen=True, eq=False, dict=True):
     load: TableLoad
     ranges: Sequence[SliceRange]
     comparison: Comparison
@@ -78,8 +77,11 @@ class WholeTable(Struct, frozen=True, eq=False):
         listed, ids = {whole.place for whole in ranges}, {record.id for record in superseded}
         moves = _moves(load, source, target, [whole for whole in ranges if whole.place not in recorded])
         gone = {record.id for record in load.slices.gone} - {r.id for own in moves.values() for r in own}
-        own = [record for record in state.slices if record.source_key in request.own_sources]
-        unopened = [r for r in own if r.id not in ids | gone and r.place not in listed and not request.where]
+        unopened = [
+            r
+            for r in load.own_records
+            if r.id not in ids | gone and r.place not in listed and not request.where
+        ]
         lineages = {
             origin: number
             for number, whole in enumerate(ranges)
@@ -102,12 +104,8 @@ class WholeTable(Struct, frozen=True, eq=False):
 
         def account(diff: ScopeDiff) -> Account:
             scope = state.scope(diff.key)
-            kept = (
-                0
-                if adopts or request.is_live
-                else scope.rows - scope.foreign - scope.strays - accounted[diff.key]
-            )
-            return Account(others[diff.key], max(kept, 0))
+            kept = scope.rows - scope.foreign - scope.strays - accounted[diff.key]
+            return Account(others[diff.key], 0 if adopts or request.is_live else max(kept, 0))
 
         def keepable(whole: SliceRange) -> Collection[str] | None:
             record = recorded.get(whole.place)
@@ -124,84 +122,48 @@ class WholeTable(Struct, frozen=True, eq=False):
             raise StateError(problem, f"table {load.name}", "Filter by columns that the target has.")
         return cls(load, ranges, comparison, superseded, moves)
 
-    def reconciled(
-        self,
-        address: str,
-        going: Mapping[Key | None, Mask],
-        deletions: Deletions | None,
-        edits: Mapping[Key | None, ScopeEdit] | None = None,
-    ) -> Reconciled:
-        """Build the change that takes out the `going` rows. `edits` replace the counts of some scopes."""
-        load, comparison, state = self.load, self.comparison, self.load.state
-        source, counts = comparison.differ.source, comparison.differ.target.counts
-        check_clashes(comparison, going)
-        work = comparison.work(going)
+    def reconciled(self, address: str, going: Going, deletions: Deletions | None) -> Reconciled:
+        """Build the change that takes out the `going` rows."""
+        load, request, state = self.load, self.load.request, self.load.state
+        source, counts = self.comparison.differ.source, self.comparison.differ.target.counts
         scopes = {key: ScopeEdit(rows, rows) for key, rows in counts.items() if key not in state.scopes}
         scopes |= {key: ScopeEdit(counts.get(key, 0), state.scope(key).foreign) for key in source.by_scope}
-        scopes |= {key: ScopeEdit(0) for key in state.scopes.keys() - counts.keys() if not load.request.where}
-        scopes |= comparison.edits(going, work, self.superseded)
-        for key, edit in (edits or {}).items():
-            scopes[key] = structs.replace(edit, removal=scopes[key].removal if key in scopes else None)
-        details = self._details()
-        reads = [
-            slice_read(source, whole, load.record_of(whole, details[whole]), work) for whole in self.ranges
-        ]
+        scopes |= {key: ScopeEdit(0) for key in state.scopes.keys() - counts.keys() if not request.where}
 
-        change = load.first_change(address, deletions)
+        change, adopts = load.first_change(address, deletions), is_adopting(request, state)
         assert change.table is not None
-        is_ours = change.table.made_by_us or (
-            load.request.mode in ("create", "overwrite") and state.record is None
-        )
-        adopts = is_adopting(load.request, state)
-        table = structs.replace(
-            change.table, made_by_us=is_ours or adopts, phase="writing" if state.existing else "creating"
-        )
-        former = dict.fromkeys(
-            state.sources.keys() - change.sources.keys() if adopts and not load.request.where else ()
-        )
+        is_ours = change.table.made_by_us or (request.mode in ("create", "overwrite") and not state.record)
+        phase: Phase = "writing" if state.existing else "creating"
+        former = state.sources.keys() - change.sources.keys() if adopts and not request.where else ()
         change = structs.replace(
             change,
-            table=table,
-            sources={**change.sources, **former},
-            forget=[record.id for record in self.superseded],
-            slices=reads,
+            table=structs.replace(change.table, made_by_us=is_ours or adopts, phase=phase),
+            sources={**change.sources, **dict.fromkeys(former)},
+            forget={record.id for record in self.superseded},
             scopes=scopes,
-            may_lose=comparison.may_lose(going),
         )
-        removed = sum(each.removed for each in work.values())
-        return Reconciled(
-            change,
-            source,
-            self.ranges,
-            source.findings(self.ranges),
-            added=sum(map(comparison.arriving, comparison.successors)),
-            inexact=sum(diff.inexact for diff in comparison.diffs.values()),
-            corrected=comparison.corrected,
-            removed=removed,
+        recorded, listed = {r.place: r for r in state.slices}, {whole.place for whole in self.ranges}
+        details = {whole: self._details(whole, recorded.get(whole.place)) for whole in self.ranges}
+        claimed = {origin for r in recorded.values() if r.place in listed for origin in r.origins}
+        return reconciled(self.comparison, going, change, details, claimed)
+
+    def _details(self, whole: SliceRange, record: SliceRecord | None) -> SliceDetails:
+        """Carry over what a slice's record knew, as far as the comparison has not shown it anew."""
+        source, old = self.comparison.differ.source, record.details if record else SliceDetails()
+        origins = (*old.origins, *(origin for each in self.moves.get(whole, ()) for origin in each.origins))
+        is_compared = self.comparison.diffs.keys() >= set(source.keys_of(whole))
+        kept = () if is_compared else (*self._lost_columns, *old.kept_columns)
+        digest = old.digest if record and record.fingerprint == whole.slice.fingerprint else ""
+        digest = digest or slice_digest(self.load, source, whole)
+        return SliceDetails(
+            origins, kept_columns=kept, digest=digest, rank=record.rank if record and digest else old.rank
         )
 
-    def _details(self) -> dict[SliceRange, SliceDetails]:
-        """Carry over what each slice's record knew, and add what the comparison has shown."""
-        comparison, candidates = self.comparison, self.comparison.differ.candidates
-        recorded = {record.place: record for record in self.load.state.slices}
-        hidden, details, source = comparison.hidden_columns(), {}, comparison.differ.source
-        loaded, listed = loaded_columns(self.load.request), {whole.place for whole in self.ranges}
-        lacking = {c.name for c in self.load.plan.columns if c.content == "null" and c.name in loaded}
-        claimed = {o for r in recorded.values() if r.place in listed for o in r.origins}
-        ranks = count(max((record.rank for record in recorded.values()), default=0) + 1)
-        for whole in self.ranges:
-            record, keys = recorded.get(whole.place), list(comparison.differ.source.keys_of(whole))
-            old = record.details if record else SliceDetails()
-            moved = (origin for each in self.moves.get(whole, ()) for origin in each.origins)
-            origins = (*old.origins, *moved, *sorted(comparison.borrowed_origins(whole) - claimed))
-            kept = hidden.get(candidates.lineage_of(whole), set())
-            if not comparison.diffs.keys() >= set(keys):
-                kept = kept | lacking.union(old.kept_columns)
-            digest = old.digest if record and record.fingerprint == whole.slice.fingerprint else ""
-            digest = digest or slice_digest(self.load, replace(source, survivors={}), whole)
-            rank = (record.rank if record else next(ranks)) if digest else old.rank
-            details[whole] = SliceDetails(origins, kept_columns=tuple(sorted(kept)), digest=digest, rank=rank)
-        return details
+    @cached_property
+    def _lost_columns(self) -> set[str]:
+        return loaded_columns(self.load.request) & {
+            c.name for c in self.load.plan.columns if c.content == "null"
+        }
 
 
 def _moves(
@@ -218,11 +180,8 @@ def _superseded(load: TableLoad, ranges: Sequence[SliceRange], is_keeping: bool)
 
     Those of kept slices stay, unless one has moved.
     """
-    filters: dict[Place, str | None] = {whole.place: whole.where for whole in ranges}
-    own = [record for record in load.state.slices if record.source_key in load.request.own_sources]
-    live = {source.place: source.where for source in load.request.inputs if source.is_live}
-    superseded = [r for r in own if live.get(r.source_key, filters.get(r.place, "")) in (None, r.asked)]
-    has_new = not filters.keys() <= {record.place for record in own}
+    superseded = read_again_by(load.request, ranges, load.own_records)
+    has_new = not {whole.place for whole in ranges} <= {record.place for record in load.own_records}
     stays = is_keeping and not has_new
     gone = [
         r
@@ -249,12 +208,10 @@ def reconcile_table(
     else:
         (source,) = read_sources(session, [(load, ranges)], NOTHING_WRITTEN)
     state, is_keeping = load.state, decision.choice == "keep"
-    occupied = target.occupied()
-    if state.record and not (state.record.made_by_us or is_adopting(load.request, state)):
-        occupied = [key for key in occupied if state.scope(key).rows > state.scope(key).foreign]
+    occupied = target.occupied() if is_adopting(load.request, state) else target.answered_for(state)
     # Where rows are kept, a scope that the source has nothing for is read only for old forms of its rows.
     keys = [*source.by_scope, *(() if is_keeping else occupied)]
-    session.executor.start("Comparing", sum(source.tally(whole).kept for whole in ranges) or None)
+    session.executor.start("Comparing", source.total(ranges).kept or None)
 
     def compare(given_up: Collection[str] = ()) -> WholeTable:
         return WholeTable.compare(
@@ -264,16 +221,11 @@ def reconcile_table(
     table = compare()
     comparison = table.comparison
     if not is_adopting(load.request, state):
-        read, had = (
-            sum(source.tally(whole).kept for whole in ranges),
-            sum(d.old_rows for d in comparison.diffs.values()),
-        )
+        read, had = source.total(ranges).kept, sum(diff.old_rows for diff in comparison.diffs.values())
         check_move_is_borne_out(state, session.target, sum(map(comparison.matched, ranges)), min(read, had))
-    losses = loss_rules.judge(comparison.losses(), decision, sum(target.counts.values()))
-    fate: Fate = losses[0].fate if losses else "kept"
-    if fate == "removed" and (columns := [loss.column for loss in losses if loss.column]):
-        table = compare(columns)
-        comparison = table.comparison
-    found = table.reconciled(session.target.address, comparison.going(fate), decision.after(fate))
-    losses, notes = comparison.outcome(losses)
-    return replace(found, losses=losses, notes=notes, lost_rows=comparison.lost_rows)
+    losses = loss_rules.judge(comparison.losses(), decision, target.rows)
+    fate, given_up = loss_rules.fate_of(losses), loss_rules.columns_given_up(losses)
+    table = compare(given_up) if given_up else table
+    found = table.reconciled(session.target.address, table.comparison.going(fate), decision.after(fate))
+    losses, notes = table.comparison.outcome(losses)
+    return replace(found, losses=losses, notes=notes)

@@ -52,6 +52,9 @@ class ChangedRows:
     def batches(self, blocks: Iterable[SpillBlock]) -> Iterator[pa.RecordBatch]:
         return SpillReader(self.folder).read(blocks)
 
+    def new_rows(self) -> Iterator[pa.RecordBatch]:
+        return self.batches([block for blocks in self.new.blocks.values() for block in blocks])
+
     def outlines(self, batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
         schema = pa.schema(map(self.table.load.plan.design.arrow_schema.field, self.outline))
         found = [pa.record_batch(rows.select(self.outline).columns, schema=schema) for rows in batches]
@@ -119,9 +122,8 @@ class ChangedRows:
                 rows = with_cells(rows, name, places, self.old.column(name).take(from_numpy(olds[places])))
             return rows, Tally()
 
-        batches = self.batches(block for blocks in self.new.blocks.values() for block in blocks)
         with SpillFile(self.folder, durable=False) as file:
-            self.new.blocks = file.write(table.load.plan.design, map(carried, batches)).blocks
+            self.new.blocks = file.write(table.load.plan.design, map(carried, self.new_rows())).blocks
 
 
 def _limited(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

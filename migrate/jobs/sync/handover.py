@@ -33,12 +33,9 @@ def start_tracking(session: Session, requests: Sequence[TableRequest]) -> Callab
 
     def record(outcomes: Sequence[Loaded]) -> None:
         for outcome in outcomes:
-            if (
-                outcome.load.name in started
-                and outcome.load.state.existing is None
-                and not outcome.load.request.replaces
-            ):
+            load = outcome.load
+            if load.name in started and load.state.existing is None and not load.request.replaces:
                 with suppress(SourceError, TransientError):  # the rows have arrived all the same
-                    listed_changes.save(*started[outcome.load.name])
+                    listed_changes.save(*started[load.name])
 
     return record

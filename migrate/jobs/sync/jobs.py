@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ddbmigrate.jobs.consent import Consent
-from ddbmigrate.journal.losses import Loss
+from ddbmigrate.journal.losses import Loss, fate_of
 from ddbmigrate.mappings.errors import Interrupted, MigrateError
 from ddbmigrate.pipeline.executor import log
 from ddbmigrate.pipeline.findings import UndecidedError
@@ -51,5 +51,5 @@ def stopping_only(results: Sequence[SyncedTable]) -> Iterator[None]:
 
 def tell_losses(result: SyncedTable, losses: Sequence[Loss]) -> None:
     result.losses += losses
-    if any(loss.fate == "held" for loss in losses):
+    if fate_of(losses) == "held":
         result.exit_code = UndecidedError.exit_code

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ddbmigrate.jobs.sync.jobs import tell_losses
 from ddbmigrate.jobs.sync.table_sync import TableSync
-from ddbmigrate.journal.losses import Loss
+from ddbmigrate.journal.losses import Loss, removed_rows
 from ddbmigrate.journal.rejects_file import write_rejects
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.pipeline import batch_files
@@ -23,17 +23,12 @@ def rejected_rows(groups: Iterable[Rejects]) -> Counter[tuple[str | None, ...]]:
 
 
 def tell(
-    table: TableSync,
-    written: int,
-    removed: int,
-    rejected: int,
-    findings: Sequence[Finding],
-    losses: Sequence[Loss],
+    table: TableSync, written: int, rejected: int, findings: Sequence[Finding], losses: Sequence[Loss]
 ) -> None:
     """Add to a table's result. `rejected` counts the rows that were not set aside before."""
     result = table.result
     result.written += written
-    result.removed += removed
+    result.removed += removed_rows(losses)
     result.rejected += rejected
     result.findings += [f for f in findings if (rejected if f.decision == "rejected" else written)]
     if not table.options.dry_run:

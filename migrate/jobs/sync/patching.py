@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ from ddbmigrate.jobs.sync.scope_patch import ScopePatch, patch_scope
 from ddbmigrate.jobs.sync.table_sync import TableSync
 from ddbmigrate.journal import losses as loss_rules
 from ddbmigrate.journal.change import Change, Removal, ScopeEdit, SliceRead, enqueue
-from ddbmigrate.journal.losses import Loss, removed_rows
+from ddbmigrate.journal.losses import Loss, fate_of, removed_rows
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import row_hashes
@@ -51,7 +50,7 @@ def apply_changes(
     patches, lost, losses = _keyed_patches(changes) if table.identity() else _keyless_patches(changes, cursor)
     staying, withdrawn = _sort_rejects(changes, in_ranges)
     before, after = rejected_rows(withdrawn), rejected_rows(changes.new.tally.rejects)
-    is_held = any(loss.fate == "held" for loss in losses)
+    is_held = fate_of(losses) == "held"
     saved = Held.of(lost, losses).stored_in(table, progress) if is_held else progress
     if not table.options.dry_run and (patches or before != after):
         change = _change(table, patches, [*staying, *changes.new.tally.rejects], removed_rows(losses))
@@ -61,16 +60,8 @@ def apply_changes(
         for key in patches:  # each pass adds a file to a stage, which every later one opens
             session.target.compact(table.design, scope_at(table.design, key), _TINY_FILE_BYTES)
     table.record(saved, None if is_held else shown)
-    losses = [loss for loss in losses if loss.fate != "kept" or table.decision.remembered != "keep"]
-    findings = changes.new.tally.findings
-    tell(
-        table,
-        _arriving_rows(patches.values()),
-        removed_rows(losses),
-        (after - before).total(),
-        findings,
-        losses,
-    )
+    findings, losses = changes.new.tally.findings, table.decision.news(losses)
+    tell(table, _arriving_rows(patches.values()), (after - before).total(), findings, losses)
 
 
 def _patches(changes: ChangedRows, old: pa.RecordBatch, by: list[str]) -> _Patches:
@@ -89,15 +80,11 @@ def _patches(changes: ChangedRows, old: pa.RecordBatch, by: list[str]) -> _Patch
 def _keyed_patches(changes: ChangedRows) -> _Outcome:
     """Return the patches and losses of a table with a key. An old row is lost if no new one has its key."""
     by = [column.name for column in changes.table.identity()]
-    new = (
-        changes.outlines(changes.batches(chain.from_iterable(changes.new.blocks.values())))
-        if len(changes.old)
-        else changes.old
-    )
+    new = changes.outlines(changes.new_rows()) if len(changes.old) else changes.old
     is_lost = ~among(new.select(by))(changes.old)
     lost, losses = _judged(changes, only(changes.old, is_lost))
     load, old = changes.table.load, changes.old
-    if count_reused_ids(load, changes.outline, lambda: [old], lambda: [new], bool(losses)):
+    if count_reused_ids(load, changes.outline, lambda: iter([old]), lambda: iter([new]), bool(losses)):
         raise NeedsComparing("ids have come again with other times")
     return _patches(changes, old if removed_rows(losses) else only(old, ~is_lost), by), lost, losses
 
@@ -149,7 +136,7 @@ def _judged(changes: ChangedRows, lost: pa.RecordBatch) -> tuple[pa.RecordBatch,
         places = [scope_name(design, key) for key, _ in by_scope(design, lost) if key is not None]
         losses.insert(0, Loss(load.name, len(lost), None, places, shown_rows(design, [lost])))
     losses = loss_rules.judge(losses, table.decision, sum(scope.rows for scope in load.state.scopes.values()))
-    if (len(unread) or held.values) and losses[0].fate == "removed":
+    if (len(unread) or held.values) and fate_of(losses) == "removed":
         raise NeedsComparing("what was held back is now to be removed")
     return lost, losses
 

@@ -8,7 +8,6 @@ from ddbmigrate.jobs.spill_limit import SpillRoom
 from ddbmigrate.jobs.sync.outcome import rejected_rows, tell
 from ddbmigrate.jobs.sync.table_sync import TableSync
 from ddbmigrate.journal.change import enqueue
-from ddbmigrate.journal.losses import removed_rows
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, add_up, stop_if_undecided
 from ddbmigrate.writing.tables import write_tables
@@ -33,14 +32,9 @@ def reconcile(table: TableSync) -> Reconciled:
         write = load.to_write(dict(zip(ids, found.ranges, strict=True)))
         (written,) = write_tables(session.target, session.executor, [write])
         table.load = replace(load, state=replace(load.state.reread(), existing=written.design))
-    new_columns = (
-        name
-        for name in load.plan.design.names
-        if load.state.existing and name not in load.state.existing.types
-    )
-    table.result.notes += [*(f"column {name} is new, and was added" for name in new_columns), *found.notes]
-    # Kept rows are found again in every comparison, and are news only when the decision is.
-    losses = [loss for loss in found.losses if loss.fate != "kept" or load.decision().remembered != "keep"]
-    findings = add_up([*merged, *found.findings])
-    tell(table, found.added + found.inexact, removed_rows(losses), (after - before).total(), findings, losses)
+    old = (load.state.existing or load.plan.design).types
+    notes = [f"column {name} is new, and was added" for name in load.plan.design.names if name not in old]
+    table.result.notes += [*notes, *found.notes]
+    findings, losses = add_up([*merged, *found.findings]), load.decision().news(found.losses)
+    tell(table, found.added + found.inexact, (after - before).total(), findings, losses)
     return found

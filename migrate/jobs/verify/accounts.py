@@ -50,12 +50,7 @@ class Expectation(Struct, frozen=True, eq=False):
     def of(cls, session: Session, load: TableLoad) -> "Expectation":
         request, state = load.request, load.state
         side = TargetSide.of(session, load, usable_filter(load))
-        is_blind, occupied = bool(request.where) and side.filter is None, side.occupied()
-        if is_blind:
-            occupied = []
-        elif state.record and not state.record.made_by_us:
-            occupied = [key for key in occupied if state.scope(key).rows > state.scope(key).foreign]
-        own = [record for record in state.slices if record.source_key in request.own_sources]
+        is_blind, own = bool(request.where) and side.filter is None, load.own_records
         kept_columns: dict[str, list[str]] = {}
         for record in own:
             for name in record.details.kept_columns:
@@ -71,7 +66,7 @@ class Expectation(Struct, frozen=True, eq=False):
             columns,
             state.scopes,
             others,
-            occupied,
+            [] if is_blind else side.answered_for(state),
             load.origins,
             kept_columns,
             is_keeping,
@@ -141,14 +136,8 @@ class Expectation(Struct, frozen=True, eq=False):
         if copies <= 0 or not is_telling:
             return check
         from_others = min(copies, check.of_others)
-        kept = check.kept - (copies - from_others)
-        return replace(
-            check,
-            extra=check.extra + copies,
-            copies=copies,
-            of_others=check.of_others - from_others,
-            kept=kept,
-        )
+        of_others, kept = check.of_others - from_others, check.kept - (copies - from_others)
+        return replace(check, extra=check.extra + copies, copies=copies, of_others=of_others, kept=kept)
 
 
 def _have_distinct_parents(state: TableState) -> bool:
@@ -160,7 +149,7 @@ def _have_distinct_parents(state: TableState) -> bool:
 
 def has_true_file_names(load: TableLoad) -> bool:
     """Tell whether each file's rows carry its present name, as they do unless one has been moved."""
-    own = [record for record in load.state.slices if record.source_key in load.request.own_sources]
+    own = load.own_records
     has_new = not {whole.place for whole in load.request.all_ranges()} <= {record.place for record in own}
     may_be_renamed = has_new and (load.slices.gone or len(own) < len(load.state.slices))
     has_moves = may_be_renamed or any(len(record.origins) > 1 for record in own)

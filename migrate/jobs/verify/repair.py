@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.reconcile.sides import SourceSide
 from ddbmigrate.jobs.reconcile.whole_table import WholeTable
-from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.jobs.verify.accounts import Expectation, has_true_file_names
-from ddbmigrate.jobs.verify.checks import Checks
+from ddbmigrate.jobs.verify.checked_table import CheckedTable
 from ddbmigrate.journal.change import ScopeEdit
-from ddbmigrate.journal.losses import Decision, judge
+from ddbmigrate.journal.losses import Decision, columns_given_up, fate_of, judge
 from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import StateError
@@ -21,7 +20,7 @@ from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import UndecidedError
-from ddbmigrate.pipeline.inputs import SliceRange
+from ddbmigrate.pipeline.table_plan import SOURCE_FILE
 
 
 class Repair(Struct, frozen=True):
@@ -39,29 +38,20 @@ class _ScopePlan(Struct):
 
 
 def plan_repair(
-    address: str,
-    load: TableLoad,
-    ranges: Sequence[SliceRange],
-    source: SourceSide,
-    target: Expectation,
-    checks: Checks,
-    decision: Decision,
-    *,
-    may_remove: bool,
+    address: str, checked: CheckedTable, source: SourceSide, *, yes: bool, may_remove: bool
 ) -> Repair:
     """Plan the change that mends the scopes that differ.
 
     Unless it `may_remove`, rows that are not the source's are recorded as someone else's.
     """
+    load, ranges, target, checks = checked.load, checked.ranges, checked.target, checked.checks
     if not may_remove and any(check.changed for check in checks.values()):
         problem = "some rows have other values than the source's, so the journal cannot be rebuilt from them"
         raise StateError(
             problem, f"table {load.name}", "`verify` shows them; `verify --repair` loads them again."
         )
     with_files = has_true_file_names(load)
-    is_named_anew = (
-        load.origins.column is not None and load.origins.column.content == "source_file" and not with_files
-    )
+    is_named_anew = not with_files and SOURCE_FILE in {column.content for column in load.plan.columns}
     is_accepting = load.plan.accepts(Kind.DUPLICATE_ROWS)
     keys = [
         key
@@ -76,7 +66,7 @@ def plan_repair(
         elsewhere=target.occupied,
     )
     table = compare()
-    if given_up := _columns_given_up(table, decision, may_remove):
+    if given_up := _columns_given_up(table, load.decision(yes=yes and may_remove)):
         table = compare(given_up=given_up)
     comparison, state = table.comparison, load.state
     changed = [*load.slices.outdated, *load.slices.gone, *(r for r in state.slices if r.fingerprint is None)]
@@ -90,34 +80,35 @@ def plan_repair(
     for key in stale.intersection(plans) if may_remove and not target.is_keeping else ():
         comparison.check_old_forms_can_go(key)
     going = {key: plan.going for key, plan in plans.items()}
-    reconciled = table.reconciled(address, going, None, {key: plan.edit for key, plan in plans.items()})
-    change = reconciled.change
-    written = {key for read in change.slices for key in read.spilled} | {
-        k for k, edit in change.scopes.items() if edit.removal
+    reconciled = table.reconciled(address, going, None)
+    edits = reconciled.change.scopes
+    counted_anew = {
+        key: structs.replace(plan.edit, removal=edits[key].removal) for key, plan in plans.items()
     }
+    change = structs.replace(reconciled.change, scopes={**edits, **counted_anew})
+    written = {key for read in change.slices for key in read.spilled}
+    written |= {key for key, edit in edits.items() if edit.removal}
     removals = [
         f"{load.name}, {checks[key].partition if key in checks else key}: {counted(rows, 'row')} {what}"
         for key, plan in plans.items()
         for what, rows in plan.removals.items()
         if rows > 0
     ]
+    leaves_strays = any(plan.strays for plan in plans.values())
     return Repair(
-        reconciled,
-        [key for key in checks if key in written],
-        removals,
-        any(plan.strays for plan in plans.values()),
+        replace(reconciled, change=change), [key for key in checks if key in written], removals, leaves_strays
     )
 
 
-def _columns_given_up(table: WholeTable, decision: Decision, may_remove: bool) -> list[str]:
+def _columns_given_up(table: WholeTable, decision: Decision) -> list[str]:
     """Return the columns that the source has lost and the user has let go, or stop at an undecided one."""
     kept = {name for record in table.load.state.slices for name in record.details.kept_columns}
     lost = [loss for loss in table.comparison.losses() if loss.column and loss.column not in kept]
-    losses = judge(lost, decision if may_remove else replace(decision, yes=False), 0)
-    if losses and losses[0].fate == "held":
+    losses = judge(lost, decision, 0)
+    if fate_of(losses) == "held":
         problem = "\n".join(loss.describe() for loss in losses)
         raise UndecidedError(f"the source has lost a column\n\n{problem}\n", remedy="Nothing was written.")
-    return [loss.column for loss in losses if loss.column and loss.fate == "removed"]
+    return columns_given_up(losses)
 
 
 def _plan_scope(
@@ -159,13 +150,8 @@ def _plan_scope(
     repeats = max(int((diff.is_repeat & ~going).sum()) - record.repeats, 0) * is_accepted
     if state.record is None or not may_remove:
         foreign = min(record.foreign, staying) + (staying if state.record is None else unexplained)
-        return _ScopePlan(
-            going,
-            ScopeEdit(
-                rows, foreign + rows - diff.old_rows if key not in state.scopes else foreign, 0, repeats
-            ),
-            removals,
-        )
+        foreign += 0 if key in state.scopes else rows - diff.old_rows
+        return _ScopePlan(going, ScopeEdit(rows, foreign, 0, repeats), removals)
     edit = ScopeEdit(
         rows, min(record.foreign, staying + rows - diff.old_rows), unexplained * target.is_keeping, repeats
     )

@@ -5,7 +5,7 @@ import pyarrow as pa
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.convert import can_convert
 from ddbmigrate.mappings.design import TYPE_METADATA_KEY
-from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.errors import UsageError, usage_errors_at
 from ddbmigrate.mappings.tables.arrow import rule_for
 from ddbmigrate.mappings.type_rule import TypeRule
 from ddbmigrate.mappings.types import DdbType
@@ -23,10 +23,8 @@ def source_column(field: pa.Field) -> SourceColumn:
 
 def _pinned_rule(field: pa.Field, spelling: str) -> TypeRule:
     where = f"metadata {TYPE_METADATA_KEY.decode()} of column {field.name}"
-    try:
+    with usage_errors_at(where):
         target = DdbType.parse(spelling)
-    except UsageError as error:
-        raise UsageError(error.problem, where, error.remedy) from None
     if not can_convert(field.type, target):
         raise UsageError(f"{field.type} values cannot become {target}", where, "Change or remove it.")
     return TypeRule(str(field.type), target, note="set by the column's metadata")

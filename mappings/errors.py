@@ -1,5 +1,7 @@
 """Every error that ddbmigrate raises on purpose: what failed, where, and what to do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -82,3 +84,12 @@ class Interrupted(MigrateError):
     """The user or the system asked the run to stop."""
 
     code = "interrupted"
+
+
+@contextmanager
+def usage_errors_at(where: str) -> Iterator[None]:
+    """Name `where` as the place of any `UsageError` that the block raises."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(error.problem, where, error.remedy) from None

@@ -25,7 +25,7 @@ from ddbmigrate.planfile.writing import write_plan
 from ddbmigrate.planning.spelling import spelled_out
 from ddbmigrate.results.plan import ProposedTable, RuleSuggestion
 from ddbmigrate.results.tables import Partitions, partitions_of
-from ddbmigrate.rules import suggest
+from ddbmigrate.rules.suggestions import suggest
 from ddbmigrate.session import Session
 from ddbmigrate.settings import PLAN_VERSION, PlanSettings
 

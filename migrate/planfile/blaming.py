@@ -15,30 +15,28 @@ class PlanFile(NamedTuple):
     settings: PlanSettings
 
     def place_of(self, keys: Sequence[str]) -> str:
-        from ddbmigrate.planfile.document import line_of
+        from ddbmigrate.planfile.document import Document
 
-        line = line_of(self.path, list(keys))
-        return f"{self.path}:{line}" if line else str(self.path)
+        return Document(self.path).place_of_key(keys)
 
 
 @contextmanager
 def blaming(plan: PlanFile | None, table: str) -> Iterator[None]:
+    """Put the line of the table's entry, or of the column that it names, before a `UsageError`'s place."""
     try:
         yield
     except UsageError as error:
         if plan is None:
             raise
         entries = plan.settings.tables or {}
-        entry = (
-            table if table in entries else next((name for name in entries if fnmatchcase(table, name)), None)
-        )
+        matches = (name for name in entries if fnmatchcase(table, name))
+        entry = table if table in entries else next(matches, None)
         keys = ["tables", entry] if entry else ["defaults"]
         told = f"{error.where} {error.problem}"
         named = [name for name in (entries[entry].columns or {} if entry else ()) if _mentions(told, name)]
         place = plan.place_of([*keys, "columns", named[0]] if named else keys)
-        raise UsageError(
-            error.problem, f"{place}: {error.where}" if error.where else place, error.remedy
-        ) from None
+        where = f"{place}: {error.where}" if error.where else place
+        raise UsageError(error.problem, where, error.remedy) from None
 
 
 def _mentions(text: str, name: str) -> bool:

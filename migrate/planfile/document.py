@@ -41,8 +41,19 @@ class Document:
                 "there is a control character here", f"{self.path}:{line}", "Remove it."
             ) from None
 
+    def place_of(self, at: Node | yaml.Event) -> str:
+        return f"{self.path}:{_line(at)}"
+
+    def place_of_key(self, keys: Sequence[str]) -> str:
+        """Return the file and line of a key, such as ("tables", "trade"), or else the file alone."""
+        key_node = node = self.root
+        for key in keys:
+            entries = self.entries(node) if isinstance(node, MappingNode) else {}
+            key_node, node = entries.get(key, (None, None))
+        return self.place_of(key_node) if key_node else str(self.path)
+
     def mistake(self, at: Node | yaml.Event, problem: str, remedy: str | None = None) -> UsageError:
-        return UsageError(problem, f"{self.path}:{line(at)}", remedy)
+        return UsageError(problem, self.place_of(at), remedy)
 
     def entries(self, mapping: Node) -> dict[str, tuple[Node, Node]]:
         """Return each key's node and value, including those that `<<` brings in."""
@@ -62,7 +73,7 @@ class Document:
                         raise self.mistake(key, "<< takes keys with values", "Write it as <<: *name.")
                     merged = self.entries(other) | merged
             elif key.value in own:
-                first = line(own[key.value][0])
+                first = _line(own[key.value][0])
                 problem = f"{without_secrets(key.value)!r} is given twice, first on line {first}"
                 raise self.mistake(key, problem, "Keep one, or join the two.")
             else:
@@ -114,24 +125,10 @@ class Document:
                 raise self.mistake(event, f"the plan holds more than {MAX_VALUES:,} values, counting aliases")
 
 
-def line(at: Node | yaml.Event) -> int:
+def _line(at: Node | yaml.Event) -> int:
     return at.start_mark.line + 1 if at.start_mark else 1
 
 
 def is_bare(node: Node) -> bool:
     """Tell whether this is one value written without quotes."""
     return isinstance(node, ScalarNode) and not node.style
-
-
-def line_of(path: str | Path, keys: Sequence[str]) -> int | None:
-    """Return the line of a key, such as ("tables", "trade", "partition", "0"), if the plan has it."""
-    document = Document(path)
-    key_node = node = document.root
-    for key in keys:
-        if isinstance(node, MappingNode):
-            key_node, node = document.entries(node).get(key, (None, None))
-        elif isinstance(node, SequenceNode) and key.isdecimal() and int(key) < len(node.value):
-            key_node = node = node.value[int(key)]
-        else:
-            return None
-    return line(key_node) if key_node else None

@@ -55,10 +55,7 @@ def adds_column(settings: ColumnSettings | None) -> bool:
 
 
 def merge(base: TableSettings, over: TableSettings) -> TableSettings:
-    """Merge settings so that `over` wins, field by field and column by column.
-
-    Accepted and rejected kinds add up.
-    """
+    """Merge settings so that `over` wins, field by field and column by column. Decisions add up."""
     if over.mirror_deletions or over.keep_deleted:
         base = replace(base, mirror_deletions=None, keep_deleted=None)
     return replace(

@@ -7,6 +7,7 @@ from functools import reduce
 
 from msgspec.structs import replace
 
+from ddbmigrate.connectors.embedded_sql import quote_name
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.planfile.merging import is_pattern, merge_column
@@ -75,8 +76,8 @@ def _is_of_type(column: SourceColumn, kind: str) -> bool:
 def _for_one(rule: ColumnSettings, name: str, key: str) -> ColumnSettings:
     if rule.name or rule.gather:
         raise UsageError("a rule for many columns cannot have `name` or `gather`", f"column {key}")
-    quoted = '"' + name.replace('"', '""') + '"'
-    return replace(rule, expression=rule.expression.replace(_OWN_COLUMN, quoted)) if rule.expression else rule
+    expression = rule.expression and rule.expression.replace(_OWN_COLUMN, quote_name(name))
+    return replace(rule, expression=expression)
 
 
 def _gathered(items: Sequence[str], names: Sequence[str], column: str) -> tuple[str, ...]:
@@ -85,13 +86,12 @@ def _gathered(items: Sequence[str], names: Sequence[str], column: str) -> tuple[
     A range names each of its columns, so that a missing one is an error and shifts no other.
     """
     others = dict.fromkeys(name for name in names if name != column and not is_pattern(name))
-    found = [
+    return tuple(
         name
         for item in items
         for each in ([item] if item in names else _counted_out(item))
         for name in matching(each, others) or [each]
-    ]
-    return tuple(found)
+    )
 
 
 def unmatched(given: Mapping[str, ColumnSettings], names: Collection[str]) -> list[str]:

@@ -1,8 +1,6 @@
 """A plan is read here. The settings model, not YAML's guesswork, says what type each value has."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from msgspec import inspect as model
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ddbmigrate.connectors.access import unknown_name, without_secrets
-from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.errors import UsageError, usage_errors_at
 from ddbmigrate.mappings.kinds import ACCEPTING, REJECTABLE
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.planfile.addresses import located, with_variables
@@ -56,13 +54,6 @@ class _Reader:
     def __init__(self, document: Document) -> None:
         self._document = document
 
-    @contextmanager
-    def _blaming(self, node: Node) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            raise self._document.mistake(node, error.problem, error.remedy) from None
-
     def read(self, node: Node, expected: model.Type, key: str) -> Any:
         choices = [choice for choice in _alternatives(expected) if not isinstance(choice, model.NoneType)]
         first, last = choices[0], choices[-1]
@@ -76,7 +67,7 @@ class _Reader:
         if not isinstance(node, ScalarNode):
             remedy = "If the brackets or the colon are part of it, put it in quotes."
             raise self._document.mistake(node, f"{key} takes a single value here", remedy)
-        with self._blaming(node):
+        with usage_errors_at(self._document.place_of(node)):
             if isinstance(first, model.StrType):
                 return self._text(node.value, key)
             return _scalar(node.value, first, key) if first is last else _constant(node, choices)

@@ -2,7 +2,6 @@
 
 from ddbmigrate.rules.dialect import normalise
 from ddbmigrate.rules.filters import RowFilter, beyond_partition, partition_filter
-from ddbmigrate.rules.suggestions import Suggestion, suggest
 from ddbmigrate.rules.table import Rules
 
-__all__ = ["RowFilter", "Rules", "Suggestion", "beyond_partition", "normalise", "partition_filter", "suggest"]
+__all__ = ["RowFilter", "Rules", "beyond_partition", "normalise", "partition_filter"]

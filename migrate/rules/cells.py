@@ -1,6 +1,6 @@
 """Every rule works on cells, which are a column's values with their flaws, through these helpers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,16 @@ TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_PER_DAY = 86_400
 _VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
+Flaws = tuple[Flaw, ...]
+
 
 class Cells(NamedTuple):
     values: pa.Array
-    flaws: tuple[Flaw, ...] = ()
+    flaws: Flaws = ()
+
+
+# This makes a column's first cells from its operands and the number of rows. They keep the operands' flaws.
+Start = Callable[[Mapping[str, Cells], int], Cells]
 
 
 class Step(NamedTuple):
@@ -38,15 +44,13 @@ def spelt(values: pa.Array, rows: Positions) -> pa.Array:
     return render(decoded(values).take(rows))
 
 
-def flag(originals: pa.Array, *checks: tuple[Mask, Kind, str]) -> tuple[Flaw, ...]:
-    """Return a flaw for each check that marks any row."""
+def flag(originals: Callable[[Positions], pa.Array | None], *checks: tuple[Mask, Kind, str]) -> Flaws:
+    """Return a flaw for each check that marks any row. `originals` gives the text of the marked rows."""
     found = ((np.flatnonzero(marked), kind, problem) for marked, kind, problem in checks)
-    return tuple(
-        Flaw(kind, problem, rows, spelt(originals, rows)) for rows, kind, problem in found if len(rows)
-    )
+    return tuple(Flaw(kind, problem, rows, originals(rows)) for rows, kind, problem in found if len(rows))
 
 
-def with_originals(flaws: Iterable[Flaw], values: pa.Array) -> tuple[Flaw, ...]:
+def with_originals(flaws: Iterable[Flaw], values: pa.Array) -> Flaws:
     """Return the flaws with their original values as text, so that `values` can then be replaced."""
     return tuple(
         replace(flaw, originals=spelt(values, flaw.rows)) if flaw.originals is None else flaw
@@ -104,7 +108,7 @@ def spliced(values: pa.Array, rows: Positions, replacements: pa.Array) -> pa.Arr
     return pa.concat_arrays([values, replacements]).take(order)
 
 
-def carried_flaws(inputs: Iterable[Cells]) -> tuple[Flaw, ...]:
+def carried_flaws(inputs: Iterable[Cells]) -> Flaws:
     """Return the inputs' flaws with their original values, listing a row once for each problem."""
     alike: dict[tuple[str, str], list[Flaw]] = {}
     for values, flaws in inputs:

@@ -94,11 +94,7 @@ class Rewriter(Struct, frozen=True):
             return Term(test if name == "isinf" else fill_in("NOT $1", test), "BOOLEAN")
         if node["class"] == "CAST":
             return self._cast(node, terms[0])
-        if (
-            _SIGNS.get(name) == "-"
-            and len(terms) == 2
-            and all(term.type in ("DATE", MONTH) for term in terms)
-        ):
+        if _SIGNS.get(name) == "-" and len(terms) == 2 and {term.type for term in terms} <= {"DATE", MONTH}:
             # DuckDB's minus would count the days to the number that stands for an infinity.
             return self._typed(fill_in("date_diff('day', $2, $1)", terms[0].node, terms[1].node))
         if name in _SIGNS and len(terms) == 2:

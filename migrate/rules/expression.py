@@ -1,6 +1,7 @@
 """A user's SQL expression is checked once, and then evaluated on batches from any thread."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,6 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.buffers import Mask, Positions, from_numpy, null_mask, raw_values, take, true_mask
 from ddbmigrate.mappings.convert.layouts import value_type
 from ddbmigrate.mappings.errors import UsageError
-from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.types import SYMBOL
 from ddbmigrate.rules import exact, infinities, syntax
@@ -21,6 +21,7 @@ from ddbmigrate.rules.cells import (
     as_text,
     carried_flaws,
     decoded,
+    flag,
     is_character,
     is_text,
     spelt,
@@ -31,7 +32,7 @@ _MICROSECONDS = {"s": 10**6, "ms": 10**3}
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
-def resolve(name: str, known: Sequence[str]) -> str:
+def _resolve(name: str, known: Sequence[str]) -> str:
     """Return the column that SQL means by a name: the exact match, or else the only one in another case."""
     matching = [name] if name in known else [other for other in known if other.lower() == name.lower()]
     if len(matching) == 1:
@@ -45,7 +46,7 @@ def parse_checked(sql: str, known: Sequence[str]) -> syntax.Node:
     """Parse and check plain SQL, and return its tree with each column under its exact name."""
     tree = syntax.parse(sql)
     syntax.check_row_wise(tree)
-    return syntax.rename_columns(tree, lambda name: resolve(name, known))
+    return syntax.rename_columns(tree, lambda name: _resolve(name, known))
 
 
 class Expression:
@@ -73,9 +74,8 @@ class Expression:
                 for alias, column in self._inputs.items()
                 if (number := infinities.number_for(column))
             }
-            term = exact.Rewriter(types, type_of, numbers).rewrite(
-                syntax.rename_columns(tree, aliases.__getitem__)
-            )
+            aliased = syntax.rename_columns(tree, aliases.__getitem__)
+            term = exact.Rewriter(types, type_of, numbers).rewrite(aliased)
             self._sql = syntax.to_sql(term.node)
             self._is_span = term.type == exact.SPAN
             # Refuses an aggregate that hides in a macro.
@@ -84,12 +84,9 @@ class Expression:
         self.arrow_type = self._finished(self._select(self._sql, one_null_row))[0].type
 
     def test(self, inputs: Mapping[str, Cells], rows: int) -> Mask:
-        """Tell for each row whether a condition holds.
-
-        A row on which it fails has no answer, so that raises.
-        """
+        """Tell for each row whether a condition holds. Raise if it cannot be evaluated for some row."""
         arrays = {name: infinities.as_values(cells).values for name, cells in inputs.items()}
-        if not infinities.infinite_rows(list(inputs.values()), rows).any():
+        if not infinities.infinite_rows(inputs.values(), rows).any():
             return true_mask(self._select(self._sql, self._table(arrays, rows)[0]))
         answers = self._select(f"TRY({self._sql})", self._table(arrays, rows)[0])
         holds, undecided = true_mask(answers).copy(), np.flatnonzero(null_mask(answers))
@@ -109,7 +106,7 @@ class Expression:
         The result keeps its inputs' flaws, except for infinities from which it got a value.
         """
         arrays = {name: infinities.as_values(cells).values for name, cells in inputs.items()}
-        is_infinite = infinities.infinite_rows(list(inputs.values()), rows)
+        is_infinite = infinities.infinite_rows(inputs.values(), rows)
         table, not_utf8 = self._table(arrays, rows)
         failed = np.zeros(rows, np.bool_)
         try:
@@ -120,20 +117,14 @@ class Expression:
             failed, values = null_mask(boxed) & ~not_utf8 & ~is_infinite, pc.list_element(boxed, 0)
         values, has_months = self._finished(values)
         reads_text = any(map(is_text, self._inputs.values()))
-        checks = (
+        flaws = flag(
+            partial(_joined, arrays.values()),
             (not_utf8, Kind.ENCODING, "the expression reads bytes that are not UTF-8"),
             (failed, Kind.UNPARSABLE if reads_text else Kind.RANGE, "the expression fails on these values"),
             (has_months, Kind.RANGE, "an interval of months has no fixed length"),
         )
-        flaws = tuple(
-            Flaw(kind, problem, places, _joined(arrays.values(), places))
-            for marked, kind, problem in checks
-            if len(places := np.flatnonzero(marked))
-        )
-        carried = [_without_answered(cells, values) for cells in inputs.values()]
-        return infinities.as_flaws(
-            Cells(with_nulls(values, not_utf8 | has_months), flaws + carried_flaws(carried))
-        )
+        flaws += carried_flaws(_without_answered(cells, values) for cells in inputs.values())
+        return infinities.as_flaws(Cells(with_nulls(values, not_utf8 | has_months), flaws))
 
     def _table(self, arrays: Mapping[str, pa.Array], rows: int) -> tuple[pa.Table, Mask]:
         """Return the inputs in types that DuckDB keeps whole, and the rows whose text is not UTF-8."""

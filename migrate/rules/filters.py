@@ -1,7 +1,6 @@
 """A filter tests rows, except for the conditions that can be decided for a whole partition."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow as pa
 
 from ddbmigrate.connectors.source import WHOLE_ROW, PartitionFilter, SourceColumn
 from ddbmigrate.mappings.buffers import Mask, null_mask, raw_values
-from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.errors import UsageError, usage_errors_at
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.type_rule import TypeRule
 from ddbmigrate.mappings.types import MONTH, STRING
@@ -19,13 +18,8 @@ from ddbmigrate.rules.dialect import conjuncts, join_conditions, normalise
 from ddbmigrate.rules.infinities import stands_for_infinity
 
 
-@contextmanager
-def _blaming(where: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        quoted = where if len(where) <= 80 else f"{where[:77]}..."
-        raise UsageError(error.problem, error.where or f"where {quoted}", error.remedy) from None
+def _place(where: str) -> str:
+    return f"where {where}" if len(where) <= 80 else f"where {where[:77]}..."
 
 
 class RowFilter:
@@ -36,7 +30,7 @@ class RowFilter:
 
         self._where = where
         by_name = {column.name: column for column in columns}
-        with _blaming(where):
+        with usage_errors_at(_place(where)):
             tree = parse_checked(normalise(where), list(by_name))
             self.inputs = syntax.column_names(tree)
             self._condition = Expression(tree, [by_name[name] for name in self.inputs])
@@ -47,15 +41,10 @@ class RowFilter:
         """Return a mask of the rows to keep. A row whose condition is NULL is not kept."""
         flaws = flaws or {}
         inputs = {name: Cells(data.column(name), tuple(flaws.get(name, ()))) for name in self.inputs}
-        with _blaming(self._where):
+        with usage_errors_at(_place(self._where)):
             keep = self._condition.test(inputs, len(data))
-        # For any other flawed value than an infinity the condition saw NULL, so it cannot leave that row out.
-        unseen = [
-            flaw
-            for values, found in inputs.values()
-            for flaw in found
-            if not stands_for_infinity(flaw, values)
-        ]
+        # The condition saw NULL for each flawed value but an infinity, so it cannot leave those rows out.
+        unseen = (f for values, found in inputs.values() for f in found if not stands_for_infinity(f, values))
         return keep | flawed_rows([*unseen, *flaws.get(WHOLE_ROW, ())], len(data))
 
 
@@ -75,7 +64,7 @@ def _conditions(where: str) -> list[tuple[str, list[str]]]:
 
     Without the table, a name in another letter case could be another column.
     """
-    with _blaming(where):
+    with usage_errors_at(_place(where)):
         trees = [(sql, syntax.parse(sql)) for sql in conjuncts(where)]
         for _, tree in trees:
             syntax.check_row_wise(tree)

@@ -4,8 +4,8 @@ One pass writes the column to disk, DuckDB finds each gap's neighbours out of co
 a patch file in row order. A batch then needs only its own place to be filled.
 """
 
-import bisect
 import tempfile
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -98,11 +98,8 @@ class Gaps:
         if patch is None:
             return cells
         rows = raw_values(patch.column("place"), np.int64) - place
-        sides = [
-            _restored(patch.column(side), cells.values.type)
-            for side in ("low", "high")
-            if side in patch.schema.names
-        ]
+        names = [side for side in ("low", "high") if side in patch.schema.names]
+        sides = [_restored(patch.column(side), cells.values.type) for side in names]
         found = Cells(sides[0])
         if self._method == "linear":
             since, until = (raw_values(patch.column(name), np.int64) for name in ("since", "until"))
@@ -113,9 +110,8 @@ class Gaps:
     def _patch_for(self, first: int, end: int) -> pa.RecordBatch | None:
         if self._last_places is None:
             raise RuntimeError("Rules.prepare must run before a batch is filled")
-        numbers = range(len(self._last_places))[
-            bisect.bisect_left(self._last_places, first) : bisect.bisect_left(self._last_places, end) + 1
-        ]
+        last = self._last_places
+        numbers = range(len(last))[bisect_left(last, first) : bisect_left(last, end) + 1]
         if not numbers:
             return None
         with pa.memory_map(str(self._patch)) as file:

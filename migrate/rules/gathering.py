@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +13,11 @@ from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.arrow import rule_for
 from ddbmigrate.mappings.types import DOUBLE, DdbType
-from ddbmigrate.rules.cells import Cells, carried_flaws
+from ddbmigrate.rules.cells import Cells, Start, carried_flaws
 from ddbmigrate.rules.numbers import retype_step
 
-if TYPE_CHECKING:
-    from ddbmigrate.rules.recipes import Start
 
-
-def gathered(
-    name: str, parts: Sequence[SourceColumn], target: DdbType | None
-) -> tuple[SourceColumn, "Start"]:
+def gathered(name: str, parts: Sequence[SourceColumn], target: DdbType | None) -> tuple[SourceColumn, Start]:
     """Return the new column, and what makes its values. A NULL stays in its place as a NULL element."""
     if target and not target.is_array:
         raise UsageError(f"gather makes an array, and the type is {target}", remedy="Give one like DOUBLE[].")

@@ -4,7 +4,7 @@ Arrow has none, so a source hands each over as a NULL with a flaw. For rules to 
 DuckDB stores it, which is the type's highest number or the negative of that, and turned back afterwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, null_mask, raw_values, true_mask
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.rules.cells import Cells, spliced
+from ddbmigrate.rules.cells import Cells, flawed_rows, spliced
 
 # Dates that stand in for infinities. The second pair fits in nanoseconds, as does its distance from today.
 FAR_DATES = (np.array(["0001-01-01", "9999-12-31"], "M8[D]"), np.array(["1780-01-01", "2250-01-01"], "M8[D]"))
@@ -71,15 +71,14 @@ def signs(values: pa.Array, infinity: int | None = None) -> Numbers:
 
 
 def as_flaws(cells: Cells) -> Cells:
-    """Undo `as_values`."""
+    """Return the cells with each infinite date or timestamp as a NULL with a flaw. It undoes `as_values`."""
     values = cells.values
     if not is_instant(values.type) or not len(rows := np.flatnonzero(found := signs(values))):
         return cells
     problem = f"an infinite {'date' if pa.types.is_date(values.type) else 'timestamp'}"
     flaw = Flaw(Kind.INFINITY, problem, rows, pa.array(np.where(found[rows] > 0, "inf", "-inf"), pa.string()))
-    return Cells(
-        from_numpy(_counts(values), values.type, null_mask(values) | (found != 0)), (*cells.flaws, flaw)
-    )
+    nulls = null_mask(values) | (found != 0)
+    return Cells(from_numpy(_counts(values), values.type, nulls), (*cells.flaws, flaw))
 
 
 def replaced(low: pa.Array | None, high: pa.Array | None, cells: Cells, infinity: int | None = None) -> Cells:
@@ -101,9 +100,5 @@ def as_far_values(cells: Cells, dates: Numbers) -> pa.Array:
     return replaced(far[:1], far[1:], cells).values
 
 
-def infinite_rows(inputs: Sequence[Cells], rows: int) -> Mask:
-    marked = np.zeros(rows, np.bool_)
-    for values, flaws in inputs:
-        for flaw in flaws:
-            marked[flaw.rows] |= stands_for_infinity(flaw, values)
-    return marked
+def infinite_rows(inputs: Iterable[Cells], rows: int) -> Mask:
+    return flawed_rows((f for values, flaws in inputs for f in flaws if stands_for_infinity(f, values)), rows)

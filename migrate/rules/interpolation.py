@@ -7,9 +7,8 @@ import pyarrow.compute as pc
 from ddbmigrate.mappings.buffers import Numbers, Positions, from_numpy, raw_values
 from ddbmigrate.mappings.convert import render
 from ddbmigrate.mappings.convert.layouts import family_of, numbers_of
-from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.rules.cells import Cells, with_nulls
+from ddbmigrate.rules.cells import Cells, flag, with_nulls
 from ddbmigrate.rules.infinities import signs
 
 _WORD = (1 << 64) - 1
@@ -35,12 +34,12 @@ def interpolate(low: pa.Array, high: pa.Array, step: Numbers, steps: Numbers) ->
         part, whole, first, last = (render(pa.array(side).take(rows)) for side in (step, steps, low, high))
         return pc.binary_join_element_wise(part, "/", whole, " of the way from ", first, " to ", last, "")
 
-    checks = (
+    flaws = flag(
+        originals,
         (endless, Kind.RANGE, "a linear fill beside an infinity or NaN has no value"),
         (inexact & ~endless, Kind.PRECISION, "the linear fill falls between two values of the type"),
     )
-    found = ((kind, problem, np.flatnonzero(marked)) for marked, kind, problem in checks)
-    return Cells(values, tuple(Flaw(*flaw, originals(flaw[2])) for flaw in found if len(flaw[2])))
+    return Cells(values, flaws)
 
 
 def _between_floats(start: Numbers, end: Numbers, step: Numbers, steps: Numbers) -> Numbers:
@@ -76,6 +75,5 @@ def _integers(values: pa.Array) -> Numbers:
 def _from_integers(numbers: Numbers, arrow_type: pa.DataType) -> pa.Array:
     if arrow_type.byte_width <= 8:
         return from_numpy(numbers.astype(f"i{arrow_type.byte_width}"), arrow_type)
-    return from_numpy(
-        np.stack([numbers & _WORD, numbers >> 64 & _WORD], axis=1).astype(np.uint64), arrow_type
-    )
+    words = np.stack([numbers & _WORD, numbers >> 64 & _WORD], axis=1)
+    return from_numpy(words.astype(np.uint64), arrow_type)

@@ -11,11 +11,10 @@ from ddbmigrate.mappings.buffers import from_numpy, null_mask, true_mask
 from ddbmigrate.mappings.convert import convert
 from ddbmigrate.mappings.convert.layouts import family_of, list_parts
 from ddbmigrate.mappings.errors import UsageError
-from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DOUBLE, LONG, DdbType
-from ddbmigrate.rules.cells import Cells, Step, as_text, is_text, spelt, with_nulls, with_originals
+from ddbmigrate.rules.cells import Cells, Step, as_text, flag, is_text, spelt, with_nulls, with_originals
 from ddbmigrate.rules.dates import read_digits, result_type
 from ddbmigrate.rules.formats import read_format
 
@@ -35,12 +34,9 @@ def _retyped(target: DdbType, values: pa.Array) -> Cells:
 
 def integer_step(column: SourceColumn, meaning: str) -> Step:
     family = family_of(column.arrow_type)
-    if (
-        pa.types.is_date(column.arrow_type)
-        if meaning.endswith("date")
-        else (meaning, family) == ("time", "span")
-    ):
-        return Step(f"as {meaning}", column.arrow_type, Cells)  # these files spell them out already
+    is_date = meaning.endswith("date") and pa.types.is_date(column.arrow_type)
+    if is_date or (meaning, family) == ("time", "span"):
+        return Step(f"as {meaning}", column.arrow_type, Cells)  # the reader has converted them already
     if family not in ("integer", "float", "decimal", "null") and not is_text(column):
         raise UsageError(
             f"integer: {meaning} reads whole numbers, and the column is {column.rule.source}",
@@ -67,9 +63,8 @@ def _read_serial_days(values: pa.Array) -> Cells:
     whole, flaws = _retyped(LONG, values)
     serials = whole.fill_null(_SERIAL_DAYS.start).to_numpy()
     is_odd = (serials < _SERIAL_DAYS.start) | (serials >= _SERIAL_DAYS.stop)
-    if len(rows := np.flatnonzero(is_odd)):
-        problem = "is not a spreadsheet's day from 1900-03-01 to 9999-12-31"
-        flaws += (Flaw(Kind.UNPARSABLE, problem, rows, spelt(values, rows)),)
+    problem = "is not a spreadsheet's day from 1900-03-01 to 9999-12-31"
+    flaws += flag(partial(spelt, values), (is_odd, Kind.UNPARSABLE, problem))
     days = pc.subtract(with_nulls(whole, is_odd), _SERIAL_OF_1970)
     return Cells(days.cast(pa.int32()).view(pa.date32()), flaws)
 

@@ -2,8 +2,7 @@
 
 import graphlib
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import pyarrow as pa
@@ -12,19 +11,17 @@ from msgspec import Struct
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.source import SourceColumn, SourceTable
 from ddbmigrate.mappings.buffers import Mask
-from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.mappings.errors import UsageError, usage_errors_at
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.tables.arrow import rule_for
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.planfile.merging import RIVAL_RULES
 from ddbmigrate.rules import constants, dates, gathering, infinities, numbers, syntax, zones
-from ddbmigrate.rules.cells import Cells, Step, carried_flaws, decoded, is_text
+from ddbmigrate.rules.cells import Cells, Start, Step, carried_flaws, decoded, is_text
 from ddbmigrate.rules.dialect import plain_expression
 from ddbmigrate.rules.expression import Expression, parse_checked
 from ddbmigrate.rules.gaps import Gaps
 from ddbmigrate.settings import ColumnSettings, Constant, Fill
-
-Start = Callable[[Mapping[str, Cells], int], Cells]  # its result has the flaws of its operands too
 
 # Proposed plans derive a partition column this way, so it runs without starting the SQL engine.
 _DAY_OF = re.compile(r'(?i)\s*CAST\(\s*(?:(?P<bare>[^\W\d]\w*)|"(?P<quoted>[^"]+)")\s+AS\s+DATE\s*\)\s*')
@@ -45,9 +42,13 @@ class Recipe(Struct, frozen=True):
     def reads(self) -> tuple[str, ...]:
         return self.operands + (self.gaps.by if self.gaps else ())
 
-    @property
-    def reads_itself(self) -> bool:
-        return self.column.name in self.operands
+    def before_fill(self, made: Mapping[str, Cells], rows: int) -> Cells:
+        """Make the column from those that are `made`, with every rule but its fill."""
+        values, flaws = self.start({name: made[name] for name in self.operands}, rows)
+        for step in self.steps:
+            values, more = step.run(values)
+            flaws += more
+        return self.bound(Cells(values, flaws)) if self.bound else Cells(values, flaws)
 
     def then(self, step: Step) -> "Recipe":
         rule = replace(rule_for(step.arrow_type), source=f"{self.column.rule.source} {step.label}")
@@ -57,39 +58,23 @@ class Recipe(Struct, frozen=True):
         return replace(self, column=column, steps=(*self.steps, step))
 
 
-@contextmanager
-def _blaming(table: SourceTable, name: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(error.problem, f"{table.name}.{name}", error.remedy) from None
-
-
 def write_recipes(table: SourceTable, ruled: Mapping[str, ColumnSettings]) -> dict[str, Recipe]:
     columns = {column.name: column for column in table.columns}
     known = list(columns | dict(ruled))
     operands: dict[str, tuple[str, ...]] = {}
     needs: dict[str, list[str]] = {}
     for name, given in ruled.items():
-        with _blaming(table, name):
+        with usage_errors_at(f"{table.name}.{name}"):
             _check_combination(given)
-            reads = list(given.fill.by) if given.fill else []
-            for key in reads:
-                if key not in known or key == name:
-                    raise unknown_name("column to fill by", key, [other for other in known if other != name])
+            others = [other for other in known if other != name]
+            fill_by = given.fill.by if given.fill else ()
+            for role, named in (("fill by", fill_by), ("gather", given.gather or ())):
+                if unknown := [column for column in named if column not in others]:
+                    raise unknown_name(f"column to {role}", unknown[0], others)
+            operands[name] = tuple(dict.fromkeys(given.gather or ()))
             if given.expression is not None:
-                visible = [other for other in known if other != name or name in columns]
-                operands[name] = _operands(given.expression, visible)
-                reads += operands[name]
-            if given.gather:
-                for part in given.gather:
-                    if part not in known or part == name:
-                        raise unknown_name(
-                            "column to gather", part, [other for other in known if other != name]
-                        )
-                operands[name] = tuple(dict.fromkeys(given.gather))
-                reads += operands[name]
-            needs[name] = [other for other in reads if other in ruled and other != name]
+                operands[name] = _operands(given.expression, known if name in columns else others)
+            needs[name] = [other for other in (*fill_by, *operands[name]) if other in ruled and other != name]
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
@@ -97,8 +82,8 @@ def write_recipes(table: SourceTable, ruled: Mapping[str, ColumnSettings]) -> di
         raise UsageError(f"columns are computed from each other: {circle}", table.name) from None
     recipes = {}
     for name in order:
-        with _blaming(table, name):
-            beginning = _beginning(name, ruled[name], operands.get(name, ()), columns)
+        with usage_errors_at(f"{table.name}.{name}"):
+            beginning = _beginning(name, ruled[name], operands[name], columns)
             recipes[name] = _with_steps(beginning, ruled[name], columns)
         columns[name] = recipes[name].column
     return recipes

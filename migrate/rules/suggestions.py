@@ -14,6 +14,8 @@ from ddbmigrate.mappings.convert.layouts import value_type
 from ddbmigrate.mappings.names import is_named_as_date
 from ddbmigrate.mappings.types import DOUBLE, LONG
 from ddbmigrate.rules.cells import TICKS_PER_SECOND, Step, as_text, decoded, is_text
+from ddbmigrate.rules.dates import format_step
+from ddbmigrate.rules.numbers import integer_step, split_step
 from ddbmigrate.settings import ColumnSettings
 
 _SAMPLE_ROWS = 2000
@@ -26,17 +28,10 @@ _TIME_WORDS = re.compile(
 _OTHER_WORDS = re.compile(
     r"id|no|num|number|seq|code|key|count|qty|size|volume|amount|price|phone|bytes|elapsed|duration|latency"
 )
-_DAYS = [
-    "yyyy-MM-dd",
-    "yyyy/MM/dd",
-    "yyyy.MM.dd",
-    "yyyy年MM月dd日",
-    "dd-MMM-yyyy",
-    "dd MMM yyyy",
-    "MMM dd, yyyy",
-]
+_DAYS = ["yyyy-MM-dd", "yyyy/MM/dd", "yyyy.MM.dd", "yyyy年MM月dd日"]
+_DAYS += ["dd-MMM-yyyy", "dd MMM yyyy", "MMM dd, yyyy"]
 _DAYS += [f"{order}{mark}yyyy" for mark in "/-." for order in (f"dd{mark}MM", f"MM{mark}dd")] + ["yyyyMMdd"]
-# By the end of the text, longest first.
+# Each pattern matches the end of a text, and the longest come first.
 _CLOCKS = {
     r" \d\d?:\d\d:\d\d [AaPp][Mm]": " hh:mm:ss aa",
     r" \d\d?:\d\d [AaPp][Mm]": " hh:mm aa",
@@ -114,12 +109,10 @@ def _integer_readings(name: str, numbers: Numbers) -> list[tuple[ColumnSettings,
 
 def _for_integers(column: SourceColumn, values: pa.Array) -> Suggestion | None:
     for settings, meaning in _integer_readings(column.name, np.asarray(values)):
-        from ddbmigrate.rules import dates, numbers
-
         if settings.integer:
-            step = numbers.integer_step(column, settings.integer)
+            step = integer_step(column, settings.integer)
         else:
-            step = dates.format_step(column, str(settings.format), True)
+            step = format_step(column, str(settings.format), True)
         if example := _example(step, values):
             return Suggestion(column.name, settings, f"the numbers look like {meaning}: {example}")
     return None
@@ -135,8 +128,6 @@ def _for_text(column: SourceColumn, values: pa.Array) -> Suggestion | None:
 def _for_dates(column: SourceColumn, texts: list[str]) -> Suggestion | None:
     if not re.search(r"(19|20)\d\d", texts[0]):
         return None
-    from ddbmigrate.rules.dates import format_step
-
     clock = next((spelling for end, spelling in _CLOCKS.items() if re.search(f"{end}$", texts[0])), "")
     is_named = _is_named_for_time(column.name)
     fitting = {}
@@ -162,8 +153,6 @@ def _for_lists(column: SourceColumn, texts: list[str]) -> Suggestion | None:
         lists = sorted(texts, key=lambda text: separator not in text)
         items = (item for text in texts for item in text.split(separator))
         if separator in lists[len(lists) // 2] and all(re.fullmatch(_NUMBER, item) for item in items):
-            from ddbmigrate.rules.numbers import split_step
-
             target = DOUBLE.array if re.search("[.eE]", "".join(texts)) else LONG.array
             if example := _example(split_step(column, separator, target), pa.array(lists)):
                 settings = ColumnSettings(split=separator, type=str(target))

@@ -44,10 +44,7 @@ def _database() -> "duckdb.DuckDBPyConnection":
 
 @contextmanager
 def cursor() -> Iterator["duckdb.DuckDBPyConnection"]:
-    """Lend a connection for this thread alone, and turn DuckDB's errors into `UsageError`.
-
-    DuckDB's errors leave as ours.
-    """
+    """Lend a connection for this thread alone, and turn DuckDB's errors into `UsageError`."""
     import duckdb
 
     with _database().cursor() as connection:
@@ -166,10 +163,6 @@ def _too_deep() -> UsageError:
     return UsageError(f"the expression is more than {MAX_DEPTH} operations deep")
 
 
-def _changes_between_runs(name: str) -> bool:
-    return name in _CHANGING or name.startswith(_CHANGING_PREFIXES)
-
-
 def refuse_clock(name: str) -> None:
     """Refuse a bare word such as `current_date`, which is no column but a clock function."""
     if name.lower() in ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"):
@@ -189,7 +182,8 @@ def check_row_wise(node: Node, depth: int = 0) -> None:
             raise unknown_name("function", name, [known for known in functions() if known.isidentifier()])
         if not function.is_scalar:
             raise UsageError(f"{name}() does not give one value for each row", remedy=_ROW_WISE)
-        if function.is_volatile or _changes_between_runs(name) or (name == "age" and len(inner) == 1):
+        reads_clock = name in _CHANGING or name.startswith(_CHANGING_PREFIXES)
+        if function.is_volatile or reads_clock or (name == "age" and len(inner) == 1):
             raise UsageError(f"{name}() changes from run to run", remedy=_ROW_WISE)
     for operand in inner:
         check_row_wise(operand, depth + 1)

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.source import WHOLE_ROW, Batch, SourceTable
-from ddbmigrate.mappings.buffers import Mask
 from ddbmigrate.planfile.merging import adds_column
 from ddbmigrate.rules import infinities
 from ddbmigrate.rules.cells import Cells, flawed_rows
 from ddbmigrate.settings import VALUE_RULES, TableSettings
 
 if TYPE_CHECKING:
+    from ddbmigrate.rules.gaps import Unfilled
     from ddbmigrate.rules.recipes import Recipe
 
 Batches = Callable[[Sequence[str]], Iterable[tuple[str, int, Batch]]]
@@ -51,7 +51,7 @@ class Rules:
         """Return the source columns to read for these: at least one, so that rows can be counted."""
         recipes = self._needed(wanted)
         names = [*wanted, *(name for recipe in recipes.values() for name in recipe.reads)]
-        own = [name for name, recipe in recipes.items() if recipe.reads_itself]
+        own = [name for name, recipe in recipes.items() if name in recipe.operands]
         needed = (name for name in names if name not in recipes or name in own)
         return list(dict.fromkeys(needed)) or self._any_input
 
@@ -86,9 +86,7 @@ class Rules:
                 names.update(recipe.reads)
         return {name: recipe for name, recipe in self._recipes.items() if name in names}
 
-    def _unfilled(
-        self, batches: Batches, name: str, by: Sequence[str]
-    ) -> Iterator[tuple[int, pa.Array, list[pa.Array], Mask, Mask]]:
+    def _unfilled(self, batches: Batches, name: str, by: Sequence[str]) -> Iterator["Unfilled"]:
         wanted = [name, *by]
         for slice_name, start, batch in batches(self.inputs(wanted)):
             self._slice_numbers.setdefault(slice_name, len(self._slice_numbers))
@@ -97,13 +95,8 @@ class Rules:
             made = {key: infinities.as_values(made[key]) for key in wanted}
             unplaced = [*batch.flaws.get(WHOLE_ROW, ()), *(flaw for key in by for flaw in made[key].flaws)]
             groups = [made[key].values for key in by]
-            yield (
-                place,
-                made[name].values,
-                groups,
-                flawed_rows(made[name].flaws, rows),
-                flawed_rows(unplaced, rows),
-            )
+            values, flaws = made[name]
+            yield place, values, groups, flawed_rows(flaws, rows), flawed_rows(unplaced, rows)
 
     def _make(
         self, batch: Batch, wanted: Sequence[str], place: int, unfilled: str | None = None
@@ -113,16 +106,10 @@ class Rules:
             name: Cells(data.column(name), tuple(batch.flaws.get(name, ()))) for name in data.schema.names
         }
         for name, recipe in self._needed(wanted).items():
-            values, flaws = recipe.start({key: made[key] for key in recipe.operands}, len(data))
-            for step in recipe.steps:
-                values, more = step.run(values)
-                flaws += more
-            values, flaws = cells = (
-                recipe.bound(Cells(values, flaws)) if recipe.bound else Cells(values, flaws)
-            )
+            cells = recipe.before_fill(made, len(data))
             if recipe.filler is not None:
-                unusable = flawed_rows([*flaws, *batch.flaws.get(WHOLE_ROW, ())], len(data))
-                cells = Cells(recipe.filler(values, unusable), flaws)
+                unusable = flawed_rows([*cells.flaws, *batch.flaws.get(WHOLE_ROW, ())], len(data))
+                cells = Cells(recipe.filler(cells.values, unusable), cells.flaws)
             elif recipe.gaps and name != unfilled:
                 cells = infinities.as_flaws(recipe.gaps.fill(cells, place))
             made[name] = cells

@@ -18,7 +18,7 @@ from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, null_mask, ra
 from ddbmigrate.mappings.convert.layouts import value_type
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.rules.cells import SECONDS_PER_DAY, TICKS_PER_SECOND, Cells, Step, decoded, flag
+from ddbmigrate.rules.cells import SECONDS_PER_DAY, TICKS_PER_SECOND, Cells, Step, decoded, flag, spelt
 from ddbmigrate.rules.dates import OUTSIDE_NANOSECONDS
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -72,35 +72,28 @@ def _offsets_of_day(zone: datetime.tzinfo, day: int, fold: int | None) -> tuple[
 
     def offset(second: int) -> int:
         time = (_EPOCH + datetime.timedelta(day, second)).replace(tzinfo=zone, fold=fold or 0)
-        return int(
-            (
-                (zone.fromutc(time) if fold is None else time).utcoffset() or datetime.timedelta()
-            ).total_seconds()
-        )
+        local = zone.fromutc(time) if fold is None else time
+        return (local.utcoffset() or datetime.timedelta()) // datetime.timedelta(seconds=1)
 
-    first, last = offset(0), offset(SECONDS_PER_DAY - 1)
-    change = (
-        0 if first == last else bisect.bisect(range(SECONDS_PER_DAY), False, key=lambda s: offset(s) != first)
-    )
+    first, last, change = offset(0), offset(SECONDS_PER_DAY - 1), 0
+    if first != last:
+        change = bisect.bisect(range(SECONDS_PER_DAY), False, key=lambda second: offset(second) != first)
     return first, day * SECONDS_PER_DAY + change, last
 
 
-def _offsets(
-    zone: datetime.tzinfo, seconds: Numbers, days: Numbers, folds: tuple[int | None, ...] = (0, 1)
-) -> list[Numbers]:
-    """Return each local second's offset by the rule before a clock change, and by the rule after it."""
+def _offsets(zone: datetime.tzinfo, seconds: Numbers, days: Numbers, fold: int | None) -> Numbers:
+    """Return each second's offset from UTC.
+
+    Local seconds have a `fold`: 0 takes the rule before a clock change, and 1 the rule after it.
+    """
     if days.max() - days.min() < _FEW_DAYS:
         distinct, places = np.arange(days.min(), days.max() + 1), days - days.min()
     else:
         distinct, places = np.unique(days, return_inverse=True)
-    offsets = []
-    for fold in folds:
-        first, change, last = np.array([_offsets_of_day(zone, day, fold) for day in distinct.tolist()]).T
-        is_steady = (first == last).all()
-        offsets.append(
-            first[places] if is_steady else np.where(seconds < change[places], first[places], last[places])
-        )
-    return offsets
+    first, change, last = np.array([_offsets_of_day(zone, day, fold) for day in distinct.tolist()]).T
+    if (first == last).all():
+        return first[places]
+    return np.where(seconds < change[places], first[places], last[places])
 
 
 def _days_of(seconds: Numbers, nulls: Mask, margin: int = 0) -> tuple[Numbers, Mask, Mask]:
@@ -124,12 +117,12 @@ def _to_local(zone: datetime.tzinfo, values: pa.Array) -> Cells:
         return Cells(values.view(pa.timestamp(values.type.unit)))
     seconds = utc // per_second
     days, usable, off_calendar = _days_of(seconds, null_mask(values), margin=1)
-    (offset,) = _offsets(zone, seconds, days, (None,))
-    (first,) = _offsets(zone, seconds + offset, _days_of(seconds + offset, ~usable)[0], (0,))
+    offset = _offsets(zone, seconds, days, None)
+    first = _offsets(zone, seconds + offset, _days_of(seconds + offset, ~usable)[0], 0)
     local = utc + offset * per_second
     wrapped = ((local < utc) != (offset < 0)) & usable
     flaws = flag(
-        values,
+        partial(spelt, values),
         ((first != offset) & usable, Kind.LOCAL_TIME, f"a time that the clocks repeated in {zone}"),
         (off_calendar, Kind.RANGE, _OFF_CALENDAR),
         (wrapped, Kind.RANGE, OUTSIDE_NANOSECONDS),
@@ -143,12 +136,12 @@ def _to_utc(zone: datetime.tzinfo, values: pa.Array) -> Cells:
     per_second, local = TICKS_PER_SECOND[values.type.unit], raw_values(values, np.int64)
     seconds = local // per_second
     days, usable, off_calendar = _days_of(seconds, null_mask(values))
-    before, after = _offsets(zone, seconds, days) if len(values) else (days, days)
+    before, after = (_offsets(zone, seconds, days, fold) if len(values) else days for fold in (0, 1))
     utc = local - before * per_second
     skipped = (before < after) & usable
     wrapped = ((utc < local) != (before > 0)) & usable
     flaws = flag(
-        values,
+        partial(spelt, values),
         (skipped, Kind.LOCAL_TIME, f"a time that the clocks skipped in {zone}"),
         ((before > after) & usable, Kind.LOCAL_TIME, f"a time that the clocks repeated in {zone}"),
         (off_calendar, Kind.RANGE, _OFF_CALENDAR),

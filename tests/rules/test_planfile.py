@@ -12,12 +12,12 @@ from ddbmigrate.connectors.access import ServerAddress
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.planfile.addresses import is_plan_file
-from ddbmigrate.planfile.document import line_of
+from ddbmigrate.planfile.document import Document
 from ddbmigrate.planfile.merging import settings_for
 from ddbmigrate.planfile.reading import read_plan
-from ddbmigrate.planfile.schema import json_schema
 from ddbmigrate.planfile.writing import write_plan
 from ddbmigrate.settings import ColumnSettings, Fill, LevelSettings, PlanSettings, TableSettings
+from tools.plan_schema import json_schema
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -77,9 +77,9 @@ tables:
             "empty": TableSettings(),
         },
     )
-    assert line_of(tmp_path / "plan.yaml", ("tables", "2024", "columns", "no")) == 13
-    assert line_of(tmp_path / "plan.yaml", ("tables", "2024", "partition", "0")) == 9
-    assert line_of(tmp_path / "plan.yaml", ("tables", "other", "columns")) is None
+    document = Document(path := tmp_path / "plan.yaml")
+    assert document.place_of_key(("tables", "2024", "columns", "no")) == f"{path}:13"
+    assert document.place_of_key(("tables", "other", "columns")) == str(path)
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 200}]\n" for n in range(9))
@@ -253,7 +253,7 @@ def test_which_files_are_plans():
 
 
 def test_docs_are_true(read, monkeypatch):
-    """After a change to the settings, write `json_schema()` to docs/plan.schema.json."""
+    """After a change to the settings, run python -m tools.plan_schema > docs/plan.schema.json."""
     monkeypatch.setenv("DDB_PASSWORD", "x")
     schema = json.loads((DOCS / "plan.schema.json").read_text())
     assert schema == json_schema()

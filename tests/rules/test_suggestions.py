@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from ddbmigrate.rules import suggest
+from ddbmigrate.rules.suggestions import suggest
 from ddbmigrate.settings import ColumnSettings
 from tests.rules.tables import columns_of
 

@@ -1,5 +1,6 @@
-"""This generates the JSON Schema of a plan, for editors."""
+"""Print a plan's JSON Schema, for editors: python -m tools.plan_schema > docs/plan.schema.json"""
 
+import json
 from typing import Any
 
 import msgspec
@@ -111,3 +112,7 @@ def json_schema() -> dict[str, Any]:
     ):
         plan[key] = {**constraint, "description": plan[key]["description"]}
     return schema
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))

@@ -272,8 +272,8 @@ class Summarising(Protocol):
 
     def summary(self, table: SourceTable, columns: Sequence[str]) -> TableSummary | None: ...
 
-    def rows_per_day(self, table: SourceTable, column: str) -> dict[int | None, int] | None:
-        """Count a time column's rows by days since 1970, with None for NULL and invalid dates, if it can."""
+    def rows_per_day(self, table: SourceTable, column: str, is_exact: bool) -> dict[int | None, int] | None:
+        """Count or estimate a time's rows by days since 1970, with None for NULL and invalid dates."""
 
 
 @runtime_checkable

@@ -132,15 +132,21 @@ def _is_usable(key: Sequence[Column], bound: list[str]) -> bool:
     return all(_INERT.fullmatch(text) for text in bound)
 
 
+def key_span(relation: Relation, ask: Ask) -> range:
+    """Return the integers from the lowest to the highest that the slicing key begins with, if it has any."""
+    key = relation.slicing_key
+    if _forms(key)[0].family != "integer":
+        return range(0)
+    ends = [ask(f"SELECT {end}({key[0].reference}) FROM {relation.origin}")[0][0] for end in ("MIN", "MAX")]
+    return range(0) if None in ends else range(int(ends[0]), int(ends[1]) + 1)
+
+
 def _even_ranges(relation: Relation, count: int, ask: Ask, syntax: Syntax) -> list[KeyRange]:
     """Equal spans of an integer key, which spare the server a walk; none where gaps would skew them."""
     key = relation.slicing_key
-    if _forms(key)[0].family != "integer" or (len(key) > 1 and syntax.one_row_after):
+    if (len(key) > 1 and syntax.one_row_after) or not (ids := key_span(relation, ask)):
         return []
-    ends = [ask(f"SELECT {end}({key[0].reference}) FROM {relation.origin}")[0][0] for end in ("MIN", "MAX")]
-    if None in ends:
-        return []
-    low, span = int(ends[0]), int(ends[1]) - int(ends[0]) + 1
+    low, span = ids.start, ids.stop - ids.start
     if syntax.one_row_after and not count <= span <= 1.5 * (relation.rows or 0):
         return []
     cuts = sorted({low - 1 + span * step // count for step in range(1, count)} - {low - 1})

@@ -161,8 +161,8 @@ class SqlSource:
     def summary(self, table: SourceTable, columns: Sequence[str]) -> TableSummary | None:
         return summaries.summary(self.database, self.relation(table.name), columns)
 
-    def rows_per_day(self, table: SourceTable, column: str) -> dict[int | None, int] | None:
-        return summaries.rows_per_day(self.database, self.relation(table.name), column)
+    def rows_per_day(self, table: SourceTable, column: str, is_exact: bool) -> dict[int | None, int] | None:
+        return summaries.rows_per_day(self.database, self.relation(table.name), column, is_exact)
 
     def check_reads(self) -> None:
         if isinstance(self.database, Driven):

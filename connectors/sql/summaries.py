@@ -1,12 +1,13 @@
 """What a table holds, from the server's aggregates. They are read as its rows are, and so exactly."""
 
+import random
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch, ColumnSummary, SourceColumn, TableSummary
-from ddbmigrate.connectors.sql.ranges import KeyRange, Syntax
+from ddbmigrate.connectors.sql.ranges import KeyRange, Syntax, key_span
 from ddbmigrate.connectors.sql.relation import Column, Relation, answer_or_none
 from ddbmigrate.connectors.threads import in_threads, most_threads
 from ddbmigrate.mappings.records import replace
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _DAY = 86_400 * 10**6
 _FEWEST_COLUMNS, _MOST_SCANS = 4, 4  # each scan also has the cost of walking the table
+_PROBED_KEYS = 20_000  # MySQL scans the table for a list of some 35,000
 _LONGEST_MADE_UP = 1 << 20  # longer than any type's limit but BLOB's
 _NUMBER = Column(SourceColumn("", pa.int64(), TypeRule("count", LONG)), "#", "#", fetched=pa.int64(), width=8)
 
@@ -104,7 +106,10 @@ def _scan(database: "Database", relation: Relation, chosen: Sequence[Column]) ->
     )
 
 
-def rows_per_day(database: "Database", relation: Relation, name: str) -> dict[int | None, int] | None:
+def rows_per_day(
+    database: "Database", relation: Relation, name: str, is_exact: bool
+) -> dict[int | None, int] | None:
+    """Count a time's rows by day. Unless that `is_exact`, random values of an id spare the server a scan."""
     (column,) = relation.pick([name])
     if not (column.key and column.key.as_microseconds):
         return None
@@ -113,6 +118,19 @@ def rows_per_day(database: "Database", relation: Relation, name: str) -> dict[in
         day = syntax.day.format(value)
     else:  # counted from before the year 1, so that it does not matter which way the division rounds
         day = f"FLOOR(({column.key.as_microseconds.format(value)} + {800_000 * _DAY}) / {_DAY}) - 800000"
-    rows = f"(SELECT {day} AS d FROM {relation.origin}) t"
-    found = answer_or_none(database.ask, f"SELECT d, {syntax.count} FROM {rows} GROUP BY d")
-    return None if found is None else {None if at is None else int(at): int(n) for at, n in found}
+
+    def counted(where: str, scale: float) -> dict[int | None, int] | None:
+        rows = f"(SELECT {day} AS d FROM {relation.origin}{where}) t"
+        found = answer_or_none(database.ask, f"SELECT d, {syntax.count} FROM {rows} GROUP BY d")
+        if found is None:
+            return None
+        return {None if at is None else int(at): round(int(n) * scale) for at, n in found}
+
+    key = relation.slicing_key
+    is_id = not is_exact and len(key) == 1 and relation.unique_key == (key[0].described.name,)
+    ids = key_span(relation, database.ask) if is_id else range(0)
+    if _PROBED_KEYS < ids.stop - ids.start <= 4 * (relation.rows or 0):
+        probed = ", ".join(map(str, sorted(random.Random(0).sample(ids, _PROBED_KEYS))))
+        if days := counted(f" WHERE {key[0].reference} IN ({probed})", len(ids) / _PROBED_KEYS):
+            return days
+    return counted("", 1)

@@ -44,6 +44,13 @@ class SpillRoom:
             next(source.source_batches(whole.slice, source.fetched_columns, self._executor), None)
 
 
+def sampling(request: TableRequest) -> TableRequest:
+    """Let a sample settle a streamed table's plan, unless the user has set part of it or expects flaws."""
+    asked = request.settings
+    is_open = not (asked.columns or asked.partition or asked.accept or asked.reject)
+    return replace(request, may_start_again=True) if request.is_streamed and is_open else request
+
+
 def _size(request: TableRequest) -> int:
     live = (each for each in request.inputs if isinstance(each.source, Summarising))
     return sum(part.size for each in live for part in each.table.slices)

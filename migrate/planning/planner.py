@@ -127,8 +127,8 @@ def _profile_first(all_facts: Sequence[_Facts], executor: Executor) -> None:
     jobs = []
     for facts in all_facts:
         facts.found.profiles = facts.estimated(facts.questions)
-        if facts.has_counted_rows and facts.estimates and facts.estimates.summary:
-            facts.found.rows = facts.estimates.summary.rows
+        if facts.has_counted_rows and facts.estimates:
+            facts.found.rows = facts.estimates.rows
         left = {name: asked for name, asked in facts.questions.items() if name not in facts.found.profiles}
         is_scanned = left or (facts.has_counted_rows and not facts.found.rows)
         jobs.append((facts.request.ranges if is_scanned else [], left))

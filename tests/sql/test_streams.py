@@ -129,7 +129,47 @@ def test_the_server_counts_each_days_rows(new_database, route):
     in_utc = "" if "mysql" in route else "SET TIME ZONE 'UTC';"
     database.run(f"{in_utc} CREATE TABLE t (at {kind}); INSERT INTO t VALUES {values}, (NULL)")
     with opened(database.address) as source:
-        assert source.rows_per_day(source.table("t"), "at") == {-1: 1, 0: 2, 19782: 1, None: 2}
+        assert source.rows_per_day(source.table("t"), "at", True) == {-1: 1, 0: 2, 19782: 1, None: 2}
+
+
+@pytest.mark.parametrize("route", ["mysql", "postgresql"])
+def test_random_ids_give_each_days_rows_closely(new_database, route):
+    database = trades(new_database(route))
+    database.run("DELETE FROM trades WHERE id % 2 = 0 AND id > 20000")
+    database.analyse("trades")
+    with opened(database.address) as source:
+        days = source.rows_per_day(source.table("trades"), "day", False)
+    rows = [days[19723 + day] for day in range(30)]
+    assert rows == pytest.approx([1000] * 20 + [500] * 10, rel=0.15) and len(set(rows)) > 10
+
+
+@pytest.mark.parametrize("mode", [None, "overwrite"])
+@pytest.mark.parametrize(
+    ("change", "column", "value"),
+    [
+        ("qty = -2147483648", "qty", -(2**31)),
+        ("pad = concat('a', char(0), 'b')", "pad", b"a\0b"),
+        ("day = NULL", "day", None),
+    ],
+)
+def test_a_value_that_the_sample_missed_starts_the_table_again_from_the_same_moment(
+    new_database, destination, change, column, value, mode
+):
+    database = trades(new_database("mysql"), 6000)
+    if mode:
+        ddbmigrate.load(database.address, destination.address, table="trades", where="id = 1")
+    database.run("ALTER TABLE trades MODIFY day date")
+    database.run(f"UPDATE trades SET sym = NULL WHERE id = 1; UPDATE trades SET {change} WHERE id = 4500")
+    database.run("UPDATE trades SET pad = NULL WHERE id = 1")
+    watcher = Watcher(lambda rows: database.run("DELETE FROM trades WHERE id = 6000"))
+    result = ddbmigrate.load(
+        database.address, destination.address, spill_limit=LIMIT, progress=watcher, mode=mode, yes=True
+    )
+    assert (result.rows, result.notes) == (6001, [])
+    assert destination.values("trades", "id") == list(range(1, 6001))
+    assert dict(destination.bag("trades", "id", column).elements())[4500] == value
+    phases = [phase for phase, _ in watcher.phases]
+    assert "Asking the server" not in phases[: phases.index("Loading")]
 
 
 @pytest.mark.parametrize("route", ["mysql", "postgresql"])

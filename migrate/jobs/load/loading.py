@@ -1,6 +1,6 @@
 """These are the phases of a load, in order: plan, check, compare, ask, enqueue and write."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from msgspec import Struct, field
@@ -11,14 +11,12 @@ from ddbmigrate.jobs.load.appending import append_slices, replay_rejects
 from ddbmigrate.jobs.load.deciding import Decided, decide
 from ddbmigrate.jobs.load.growing import append_growth
 from ddbmigrate.jobs.load.preparing import locate, prepare
-from ddbmigrate.jobs.load.streaming import (
-    write_stream,
-)
+from ddbmigrate.jobs.load.streaming import PlanAgain, write_stream
 from ddbmigrate.jobs.planned import planned_table
 from ddbmigrate.jobs.reconcile.copies import leave_out_copies
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.snapshot import Snapshot
-from ddbmigrate.jobs.spill_limit import SpillRoom
+from ddbmigrate.jobs.spill_limit import SpillRoom, sampling
 from ddbmigrate.jobs.table_load import TableLoad, absent_tables, plan_loads
 from ddbmigrate.journal.change import TooManyRejects, enqueue
 from ddbmigrate.journal.in_target import incoming_name
@@ -84,7 +82,7 @@ def run_loads(
     )
 
     room = SpillRoom(session, _with_rate_limit(requests, options.rate_limit))
-    requests = room.requests
+    requests = room.requests if session.journal.is_private else list(map(sampling, room.requests))
     absent = absent_tables(session, requests)
 
     def prepared(request: TableRequest) -> tuple[TableRequest, TableState]:
@@ -95,6 +93,12 @@ def run_loads(
             state.journal.remove_copies()  # a killed run read them at another moment
         request, state = prepare(session, request, state)
         return room.fit(request), state
+
+    def load_again(name: str) -> Loaded:
+        own = [request for request in room.requests if request.name == name]
+        with _undoing_on_refusal(session, own):
+            work = decide(session, plan_loads(session, own, prepared), options.consent)
+        return _write(session, work, _enqueue(session, work, options.replay), options, load_again)[0]
 
     with _advising_for_overwrites(requests), Snapshot(requests, session.executor.jobs) as snapshot:
         with _undoing_on_refusal(session, requests):
@@ -111,7 +115,7 @@ def run_loads(
             queued = _enqueue(session, work, options.replay)
         if not any(each.is_streamed for each in work):
             snapshot.end()
-        outcomes = _write(session, work, queued, options)
+        outcomes = _write(session, work, queued, options, load_again)
     # Rows that an interrupted run read are of another moment than those that this one has.
     states = [load.state for load in loads if load.request.is_live]
     is_resumed = any(s.slices for s in states) and any(s.record and s.record.phase != "done" for s in states)
@@ -144,6 +148,7 @@ def _write(
     work: Sequence[Decided],
     queued: Sequence[tuple[dict[int, SliceRange], list[Finding]]],
     options: LoadOptions,
+    load_again: Callable[[str], Loaded],
 ) -> list[Loaded]:
     """Write what is enqueued, and then each streamed table as it is read."""
     writes = [
@@ -161,9 +166,12 @@ def _write(
         findings = [*each.findings, *findings, *done.findings]
         if each.is_streamed:
             write = replace(write, plan=replace(write.plan, design=done.design))
-            added, done = write_stream(
-                session, each.load, each.ranges[:: -1 if options.newest_first else 1], write, rate
-            )
+            in_order = each.ranges[:: -1 if options.newest_first else 1]
+            try:
+                added, done = write_stream(session, each.load, in_order, write, rate)
+            except PlanAgain:
+                outcomes.append(load_again(each.load.name))
+                continue
             ranges, findings = ranges | added, [*findings, *done.findings]
         rows = sum(count for id_, count in done.journal.written().items() if id_ in ranges) - rows
         outcomes.append(_loaded(each, done, ranges.keys(), rows, add_up(findings)))

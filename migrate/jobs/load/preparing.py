@@ -90,7 +90,8 @@ def prepare(session: Session, asked: TableRequest, state: TableState) -> tuple[T
     request = fitting.with_pinned_slices(with_files(session, request, state), state)
     adopts = continuity.is_adopting(request, state)
     state = recover(target, executor, state, before_repair=adopts)
-    if start_again(session, state):
+    is_cut_short = [record.details.is_begun for record in state.slices] == [True]  # in its only statement
+    if is_cut_short and start_again(session, state):
         return prepare(session, asked, TableState.of(state.journal, None))
     unpinned = [source for source in request.inputs if source.is_live and source.place not in state.sources]
     if any(len(source.table.slices) > 1 for source in unpinned):  # A whole table is always cut alike.

@@ -19,6 +19,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, SliceRead, enqueue
 from ddbmigrate.journal.records import SliceDetails
 from ddbmigrate.journal.state import TableState
+from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor, ahead
@@ -32,8 +33,12 @@ from ddbmigrate.writing.tables import TableWrite, Written, write_tables
 
 _FIRST_GROWTH = 2.0  # spilled bytes for each byte that the source estimates, until a wave has shown it
 _WAVE_SHARE = 0.4  # of the limit; two waves leave room for slices that are larger than the last ones
-
 _BATCHES_IN_WAVE = 4  # at least, of one statement
+_OF_THE_PLAN = (Kind.RANGE, Kind.LENGTH, Kind.PRECISION, Kind.NO_PARTITION)  # another may have none of these
+
+
+class PlanAgain(Exception):
+    """A value does not fit the types or the layout that a sample gave, so the new table has been dropped."""
 
 
 class _Wave(NamedTuple):
@@ -56,15 +61,11 @@ def is_continuing(load: TableLoad) -> bool:
 
 
 def start_again(session: Session, state: TableState) -> bool:
-    """Drop a table that has nothing but the first rows of one statement, which cannot be continued.
-
-    Tell whether it did.
-    """
-    if state.existing and [record.details.is_begun for record in state.slices] == [True]:
-        recorded = {key: scope.rows for key, scope in state.scopes.items() if scope.rows}
-        if recorded == target_counts(session.target, session.executor, state.existing):
-            removal.restart(session.target, session.executor, state)
-            return True
+    """Drop a table that a stream has made and cannot continue, and tell whether it had only those rows."""
+    recorded = {key: scope.rows for key, scope in state.scopes.items() if scope.rows}
+    if state.existing and recorded == target_counts(session.target, session.executor, state.existing):
+        removal.restart(session.target, session.executor, state)
+        return True
     return False
 
 
@@ -72,6 +73,7 @@ def write_stream(
     session: Session, load: TableLoad, ranges: Sequence[SliceRange], write: TableWrite, rate: float | None
 ) -> tuple[dict[int, SliceRange], Written]:
     """Add the ranges to a table that has no pending write. Return them by record, and what was written."""
+    is_guess = load.request.may_start_again and not (load.request.fixed or load.state.existing)
     executor, journal, ids, stop = session.executor, load.journal, dict[SliceRange, int](), Event()
     journal.remove_files()  # a killed run may have left a wave that it had not recorded
     executor.start("Loading", total_rows(ranges))
@@ -81,6 +83,8 @@ def write_stream(
         try:
             for wave in waves:
                 findings = [finding for _, each in wave.spilled for finding in each.tally.findings]
+                if is_guess and any(finding.kind in _OF_THE_PLAN for finding in findings):
+                    break
                 stop_if_undecided(findings, STOPPED_HERE)
                 ids |= _enqueue(load, wave, ids)
                 added = {id_: whole for whole, id_ in ids.items()}
@@ -95,9 +99,13 @@ def write_stream(
                 written = replace(done, findings=add_up([*written.findings, *findings]))
                 for path in wave.paths(journal.folder):
                     path.unlink(missing_ok=True)
+            else:
+                return added, written
         finally:
             stop.set()
-    return added, written
+    if not start_again(session, TableState.of(journal, written.design)):
+        stop_if_undecided(findings, STOPPED_HERE)
+    raise PlanAgain
 
 
 def _enqueue(load: TableLoad, wave: _Wave, ids: Mapping[SliceRange, int]) -> dict[SliceRange, int]:

@@ -62,7 +62,7 @@ def _put_deltas(out: Bytes, numbers: Any, count: int, bits: int, steps: Words) -
         size, least = min(BLOCK, count - first), 2**63 - 1
         for place in range(size):
             wrapped = np.uint64(numbers[first + place]) - np.uint64(numbers[first + place - 1])
-            step = np.int64(wrapped << np.uint64(64 - bits)) >> 64 - bits
+            step: Any = np.int64(wrapped << np.uint64(64 - bits)) >> 64 - bits
             steps[place], least = step, min(least, step)
         for place in range(size, BLOCK):
             steps[place] = least

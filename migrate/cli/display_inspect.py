@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from ddbmigrate.cli.display_scope import show_damage
 from ddbmigrate.cli.screen import Screen
-from ddbmigrate.cli.shortening import SEE_DETAIL, alike_table, first_columns, grouped, notes
+from ddbmigrate.cli.shortening import SEE_DETAIL, alike_table, damage, first_columns, grouped, notes
 from ddbmigrate.cli.text import PREVIEW_CHARACTERS, indented, lines, paragraphs, when
 from ddbmigrate.mappings.units import bytes_text, counted
 
@@ -17,7 +16,7 @@ def show_inspect(screen: Screen, result: "InspectResult") -> str:
     about = when(any(found.rows_are_estimated for found in result.tables) and rows, " (estimated)")
     size = bytes_text(sum(found.size for found in result.tables))
     totals = f"{result.source}: {counted(len(result.tables), 'table')}{rows}{about}, {size}"
-    opening = lines(totals, indented(_facts(result.facts))), show_damage(result.damage)
+    opening = lines(totals, indented(_facts(result.facts))), damage(result.damage)
     if screen.is_verbose or len(result.tables) <= 1:
         return paragraphs(*opening, notes(screen, result.notes), *(_table(screen, t) for t in result.tables))
     overview = alike_table(
@@ -38,15 +37,13 @@ def _facts(facts: dict[str, str]) -> str:
 def _table(screen: Screen, found: "InspectedTable") -> str:
     rows = "rows not known" if found.rows is None else counted(found.rows, "row")
     about = when(found.rows_are_estimated and found.rows is not None, "about ")
-    slices = when(
-        found.slices > 1, f", {found.slices:,} slices from {found.first_slice} to {found.last_slice}"
-    )
+    span = f", {found.slices:,} slices from {found.first_slice} to {found.last_slice}"
     shown, more = first_columns(screen, found.columns)
     names = [column.name for column in shown]
     columns = ((c.name, c.source_type, c.type, when(c.name in found.key, "key")) for c in shown)
     first_rows = [["NULL" if row[n] is None else row[n] or "''" for n in names] for row in found.first_rows]
     return lines(
-        f"{found.name}: {found.kind}, {about}{rows}, {bytes_text(found.size)}{slices}",
+        f"{found.name}: {found.kind}, {about}{rows}, {bytes_text(found.size)}{when(found.slices > 1, span)}",
         indented(
             _facts(found.facts),
             lines(screen.table(("column", "source type", "DolphinDB type", ""), columns), more),

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from ddbmigrate.cli import shortening
-from ddbmigrate.cli.display_scope import show_damage
 from ddbmigrate.cli.screen import Screen
 from ddbmigrate.cli.shortening import SEE_DETAIL, alike, alike_table, first_columns, grouped, notes
 from ddbmigrate.cli.text import indented, lines, paragraphs, when
@@ -44,14 +43,11 @@ def databases(plans: Sequence[PlannedTable]) -> str:
 
 def remarks(plans: Sequence[PlannedTable]) -> list[tuple[str, str]]:
     """Return each table's widened columns and notes."""
-    return [
-        (plan.name, text)
-        for plan in plans
-        for text in (
-            *(f"{c.name} is {c.type}: {c.reason}" for c in plan.columns if c.is_widened),
-            *plan.notes,
-        )
-    ]
+    found = []
+    for plan in plans:
+        widened = (f"{c.name} is {c.type}: {c.reason}" for c in plan.columns if c.is_widened)
+        found += [(plan.name, text) for text in (*widened, *plan.notes)]
+    return found
 
 
 def _shape(plan: PlannedTable) -> Hashable:
@@ -128,8 +124,7 @@ def show_proposal(screen: Screen, proposal: "Proposal") -> str:
 
 def show_plan(screen: Screen, result: "PlanResult", shows_script: bool, saved_to: str | None) -> str:
     plans = [found.plan for found in result.tables]
-    findings = [finding for found in result.tables for finding in found.findings]
-    to_decide = len(undecided(findings))
+    to_decide = len(undecided(result.findings))
     opening = lines(
         f"Plan: {totals(plans)}{when(result.target, f', into {result.target}')}."
         + when(to_decide, f" {counted(to_decide, 'finding')} to decide."),
@@ -151,7 +146,7 @@ def show_plan(screen: Screen, result: "PlanResult", shows_script: bool, saved_to
     )
     return paragraphs(
         opening,
-        shortening.findings(screen, findings),
+        shortening.findings(screen, result.findings),
         show_plans(screen, plans),
         notes(screen, result.notes, [*remarks(plans), *hints, *cursors]),
         when(shows_script, show_scripts(screen, [found.script for found in result.tables])),
@@ -184,7 +179,7 @@ def show_audit(screen: Screen, result: "AuditResult") -> str:
         tables = lines(overview, SEE_DETAIL)
     return paragraphs(
         lines(verdict, caveat),
-        show_damage(result.damage),
+        shortening.damage(result.damage),
         shortening.findings(screen, result.findings),
         tables,
         notes(screen, result.notes, remarks([found.plan for found in result.tables])),
@@ -206,9 +201,6 @@ def _audited(screen: Screen, found: "AuditedTable") -> str:
         )
         for column in shown
     )
-    left_out = when(
-        found.filtered or found.rejected, f"{found.filtered:,} filtered out, {found.rejected:,} set aside"
-    )
-    return lines(
-        _title([found.plan], found.read), indented(lines(screen.table(header, columns), more), left_out)
-    )
+    counts = f"{found.filtered:,} filtered out, {found.rejected:,} set aside"
+    body = lines(screen.table(header, columns), more), when(found.filtered or found.rejected, counts)
+    return lines(_title([found.plan], found.read), indented(*body))

@@ -113,11 +113,8 @@ def _errors(tables: list["SyncedTable"]) -> Iterator[tuple[str, str]]:
     """Yield each table's error without the findings and losses in it, which are shown by themselves."""
     for group in shortening.grouped((found for found in tables if found.error), lambda found: found.error):
         text = group[0].error or ""
-        for found in group:
-            for shown in (
-                *(each.describe() for each in found.findings),
-                *(each.describe() for each in found.losses),
-            ):
-                text = text.replace(shown, "")
+        shown = [finding.describe() for found in group for finding in found.findings]
+        for part in shown + [loss.describe() for found in group for loss in found.losses]:
+            text = text.replace(part, "")
         text = re.sub(r"\n+", "\n", text).strip().removesuffix(":")
         yield from ((found.name, text) for found in group)

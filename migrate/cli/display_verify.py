@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ddbmigrate.cli.display_scope import show_qualifications
 from ddbmigrate.cli.screen import Screen
 from ddbmigrate.cli.shortening import MOST_ROWS, SEE_DETAIL, by_table, notes, short_table
 from ddbmigrate.cli.text import PREVIEW_CHARACTERS, indented, lines, paragraphs, when
@@ -54,20 +53,29 @@ def _verdict(screen: Screen, result: "VerifyResult") -> str:
     if not any(found.exists for found in result.tables):
         return f"{result.target} has none of the source's tables. Check the target, or load them first."
     if not result.equal:
-        repair = when(
-            result.is_repairable, "`ddbmigrate verify --repair` makes those partitions as the source is."
-        )
-        return lines(
-            f"Source and target differ in {sum(t.differs for t in result.tables):,} of {tables}.", repair
-        )
+        verdict = f"Source and target differ in {sum(t.differs for t in result.tables):,} of {tables}."
+        repair = "`ddbmigrate verify --repair` makes those partitions as the source is."
+        return lines(verdict, when(result.is_repairable, repair))
     if result.quick:
         return f"The counts match: {rows} in {tables}."
     if changing := sum(found.changing for found in result.tables):
         return f"Every value is equal, but for {counted(changing, 'row')} that the source was changing."
     if result.scope.qualifications:
         verdict = f"Every value is equal within a LIMITED SCOPE: {result.scope.rows_text} rows."
-        return lines(verdict, show_qualifications(screen, result.scope))
+        return lines(verdict, _qualifications(screen, result))
     return f"Every value is equal: {rows} in {tables}, in {seconds_text(result.seconds)}."
+
+
+def _qualifications(screen: Screen, result: "VerifyResult") -> str:
+    names, general, of_tables = {table.name for table in result.scope.tables}, [], []
+    for text in result.scope.qualifications:
+        name, _, limit = text.partition(": ")
+        if name in names:
+            of_tables.append((name, limit))
+        else:
+            general.append(text)
+    texts = (*general, *by_table(screen, of_tables, names_all=False))
+    return indented(lines(*(f"- {text}" for text in texts)))
 
 
 def _events(found: "VerifiedTable") -> Iterator[tuple[str, str]]:

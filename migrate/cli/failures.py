@@ -1,6 +1,5 @@
 """These functions report a command that fails, and print its warnings."""
 
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +7,7 @@ from typing import Any
 
 import click
 
+from ddbmigrate.cli.json_output import print_json
 from ddbmigrate.cli.screen import Screen
 from ddbmigrate.cli.shortening import findings, removals
 from ddbmigrate.cli.text import indented, lines
@@ -15,17 +15,11 @@ from ddbmigrate.mappings.errors import MigrateError
 
 
 def print_error(error: MigrateError, as_json: bool, *, is_verbose: bool = False, **results: Any) -> int:
-    """Print an error and return its exit code.
-
-    `results` are those from before the failure, which JSON keeps.
-    """
-    from ddbmigrate.commands.reporting import to_plain
-
+    """Print an error and return its exit code. JSON also has the `results` from before the failure."""
     found = getattr(error, "findings", ())
     if as_json:
         fields = {name: getattr(error, name) for name in ("code", "problem", "where", "remedy")}
-        fields["findings"] = found
-        click.echo(json.dumps(to_plain({**results, "error": fields, "exit_code": error.exit_code}), indent=2))
+        print_json({**results, "error": {**fields, "findings": found}, "exit_code": error.exit_code})
     screen, text = Screen.measure(is_stderr=True, is_verbose=is_verbose), f"Error: {error}"
     if found:
         text = text.replace("\n\n".join(finding.describe() for finding in found), findings(screen, found))

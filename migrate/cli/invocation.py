@@ -1,15 +1,13 @@
 """This calls a command's function, and prints its result or its error."""
 
-import json
 import logging
 import sys
 from contextlib import ExitStack
 from typing import Any
 
-import click
-
 import ddbmigrate
 from ddbmigrate.cli.failures import print_error, print_log, reporting_faults
+from ddbmigrate.cli.json_output import print_json
 from ddbmigrate.cli.screen import Screen
 from ddbmigrate.mappings.errors import MigrateError
 
@@ -23,8 +21,6 @@ def invoke(name: str, arguments: dict[str, Any], *, watched: bool, asks: bool) -
     is_verbose = arguments.pop("verbose", False) or _names_tables(arguments)
     given = {key: value for key, value in arguments.items() if value not in (None, ())}
     spare_arrow_from_importing_pandas()
-    from ddbmigrate.commands.reporting import to_plain
-
     printed: list[object] = []
     seen: set[tuple[str, str]] = set()
 
@@ -34,7 +30,7 @@ def invoke(name: str, arguments: dict[str, Any], *, watched: bool, asks: bool) -
         if bar := given.get("progress"):
             bar.hide_bar()
         if as_json:
-            click.echo(json.dumps(to_plain(result), indent=None if given.get("follow") else 2))
+            print_json(result, as_one_line=bool(given.get("follow")))
         else:
             from ddbmigrate.cli.display import show
 

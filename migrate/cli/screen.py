@@ -99,7 +99,7 @@ def _grid(columns: list[_Column], *, is_continued: bool) -> str:
 
 
 class Screen(Struct, frozen=True):
-    """This is where text goes: how much room there is, and how much the user has asked to see."""
+    """A screen says how much room an output stream has, and how much the user has asked to see."""
 
     width: int | None = None
     height: int | None = None

@@ -5,11 +5,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ddbmigrate.cli.screen import Screen
-from ddbmigrate.cli.text import lines, paragraphs, when
+from ddbmigrate.cli.text import indented, lines, paragraphs, when
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import bytes_text, counted, listed
 
 if TYPE_CHECKING:
+    from ddbmigrate.connectors.source import Damage
     from ddbmigrate.journal.losses import Loss
     from ddbmigrate.pipeline.findings import Finding
 
@@ -121,9 +122,8 @@ def by_table(
         are_many = not screen.is_verbose and len({name for name, _ in group}) > _FEW
         for same in [group] if are_many else grouped(group, lambda each: each[1]):
             names, text = _as_one(same)
-            merged.append(
-                form.format(", ".join(names) if names_all or screen.is_verbose else listed(names), text)
-            )
+            named = ", ".join(names) if names_all or screen.is_verbose else listed(names)
+            merged.append(form.format(named, text))
     return merged
 
 
@@ -145,6 +145,15 @@ def removals(screen: Screen, verb: str, texts: Sequence[str]) -> str:
         parent, _, name = place.rpartition("/")
         found.append((name, what + when(parent, f", in {parent}")))
     return lines(*by_table(screen, found, verb + " {1}: {0}"))
+
+
+def damage(found: Sequence["Damage"]) -> str:
+    """List what cannot be read, with each remedy once after the places that it is for."""
+    listing = [f"Cannot be read, and left out of all figures here: {counted(len(found), 'place')}"]
+    for group in grouped(found, lambda each: each.remedy):
+        places = (f"{each.where or each.table}: {each.problem}" for each in group)
+        listing.append(indented(lines(*places, indented(group[0].remedy or ""))))
+    return when(found, lines(*listing))
 
 
 def _places(found: Sequence["Finding | Loss"]) -> list[str]:

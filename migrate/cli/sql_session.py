@@ -1,7 +1,6 @@
 """`sql` runs a script, or reads statements at a prompt."""
 
 import importlib
-import json
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -13,10 +12,10 @@ import click
 from ddbmigrate.cli.display_sql import show_statement
 from ddbmigrate.cli.failures import print_error, reporting_faults
 from ddbmigrate.cli.invocation import spare_arrow_from_importing_pandas
+from ddbmigrate.cli.json_output import print_json
 from ddbmigrate.cli.screen import Screen
 from ddbmigrate.cli.text import when
-from ddbmigrate.commands.reporting import to_plain
-from ddbmigrate.commands.sql import SqlResult, StatementResult, sql
+from ddbmigrate.commands.sql import StatementResult, sql
 from ddbmigrate.connectors.access import without_secrets
 from ddbmigrate.jobs.sql.tokens import Unfinished, may_hold_keys, tokens_of
 from ddbmigrate.mappings.errors import MigrateError, UsageError
@@ -58,9 +57,9 @@ def _run_script(text: str, path: str | None, as_json: bool, options: dict[str, A
         with reporting_faults(), terminal or nullcontext():
             result = sql(text, file=path, on_result=on_result, **options)
     except MigrateError as error:
-        return print_error(error, as_json, **to_plain(SqlResult(done)))
+        return print_error(error, as_json, statements=done)
     if as_json:
-        click.echo(json.dumps(to_plain(result), indent=2))
+        print_json(result)
     return result.exit_code
 
 

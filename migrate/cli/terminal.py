@@ -56,13 +56,8 @@ class Terminal:
     def ask_password(self, prompt: str) -> str:
         with self._drawing:
             self.hide_bar()
-            return click.prompt(
-                Screen.measure(is_stderr=True).fit(prompt.rstrip(": ")),
-                hide_input=True,
-                default="",
-                show_default=False,
-                err=True,
-            )
+            text = Screen.measure(is_stderr=True).fit(prompt.rstrip(": "))
+            return click.prompt(text, hide_input=True, default="", show_default=False, err=True)
 
     def confirm(self, proposal: Proposal) -> bool:
         self.seen.update(remarks(proposal.tables))

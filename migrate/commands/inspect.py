@@ -1,12 +1,13 @@
 """`inspect` shows a source's tables, columns, sizes and first rows."""
 
+from functools import partial
 from typing import Unpack
 
 from msgspec.structs import replace
 
 from ddbmigrate.commands.calling import command
 from ddbmigrate.commands.opening import open_command
-from ddbmigrate.commands.reporting import reporting_failure, write_report_if_asked
+from ddbmigrate.commands.reporting import reported
 from ddbmigrate.connectors.source import WHOLE_ROW, Scanning
 from ddbmigrate.jobs.damage import noting_damage
 from ddbmigrate.jobs.scope import request_scope, scope_of
@@ -23,25 +24,22 @@ _PREVIEW_BYTES = 1 << 18
 
 
 @command
+@reported
 def inspect(source: object, *, rows: int = 5, **options: Unpack[Options]) -> InspectResult:
     """Describe the source, with the first `rows` rows of each table as text.
 
     What cannot be read is listed in the result's `damage`, and left out of its figures.
     """
-    with reporting_failure(options), open_command(source, None, options, "scan") as session:
+    with open_command(source, None, options, "scan") as session:
         requests, notes = select_tables(session)
-        tables = list(
-            session.executor.map_retrying(lambda request: _inspect(session, request, rows), requests)
-        )
+        tables = list(session.executor.map_retrying(partial(_inspect, session, rows), requests))
         settings = {request.source_name: request.settings for request in requests}
         scope = scope_of(session, list(map(request_scope, requests)), settings)
         facts = next((dict(each.facts) for each in session.sources if isinstance(each, Scanning)), {})
-        result = InspectResult(scope, session.source_address, tables, notes, facts, session.all_damage())
-    write_report_if_asked(options, result)
-    return result
+        return InspectResult(scope, session.source_address, tables, notes, facts, session.all_damage())
 
 
-def _inspect(session: Session, request: TableRequest, wanted: int) -> InspectedTable:
+def _inspect(session: Session, wanted: int, request: TableRequest) -> InspectedTable:
     table, names, variants = request.inputs[0].table, request.chosen_columns(), request.columns()
     slices = [slice_range.slice for slice_range in request.ranges]
     first_rows: list[dict[str, str | None]] = []

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from ddbmigrate.commands.calling import command
 from ddbmigrate.commands.opening import consent_in, open_command
-from ddbmigrate.commands.reporting import reporting_failure, write_report_if_asked
+from ddbmigrate.commands.reporting import reported
 from ddbmigrate.commands.stopwatch import Stopwatch
 from ddbmigrate.jobs.consent import Confirm
 from ddbmigrate.jobs.load.job import load_source
@@ -19,6 +19,7 @@ from ddbmigrate.session import Session
 
 
 @command
+@reported
 def load(
     source: object,
     target: Location | None = None,
@@ -40,14 +41,11 @@ def load(
     if rate_limit is not None and not rate_limit > 0:
         raise UsageError("the rate limit must be a positive number of rows a second")
     stopwatch = Stopwatch(options)
-    with reporting_failure(options), open_command(source, target, options) as session:
-        own = LoadOptions(
-            consent_in(session, yes, stopwatch.pausing(confirm)), restart, replay, newest_first, rate_limit
-        )
+    with open_command(source, target, options) as session:
+        consent = consent_in(session, yes, stopwatch.pausing(confirm))
+        own = LoadOptions(consent, restart, replay, newest_first, rate_limit)
         result = load_source(session, own, _start_tracking, dry_run=dry_run)
-    result = replace(result, seconds=stopwatch.seconds)
-    write_report_if_asked(options, result)
-    return result
+    return replace(result, seconds=stopwatch.seconds)
 
 
 def _start_tracking(session: Session, requests: Sequence[TableRequest]) -> Callable[[Sequence[Loaded]], None]:

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from ddbmigrate.commands.calling import command
 from ddbmigrate.commands.opening import open_command
-from ddbmigrate.commands.reporting import reporting_failure, write_report_if_asked
+from ddbmigrate.commands.reporting import reported
 from ddbmigrate.connectors.disk import disk_errors
 from ddbmigrate.jobs.audit import plan_without_writing
 from ddbmigrate.jobs.proposal import as_yaml, propose
@@ -17,6 +17,7 @@ from ddbmigrate.session import Session
 
 
 @command
+@reported
 def plan(
     source: object,
     target: Location | None = None,
@@ -30,7 +31,7 @@ def plan(
 
     Each new table has its script in the result, with or without `dry_run`.
     """
-    with reporting_failure(options), open_command(source, target, options) as session:
+    with open_command(source, target, options) as session:
         if output is not None:
             _check_output(Path(output), session)
         loads, notes = plan_without_writing(session, sample)
@@ -48,7 +49,6 @@ def plan(
         if output is not None:
             with disk_errors(Path(output)):
                 Path(output).write_text(result.yaml, encoding="utf-8")
-    write_report_if_asked(options, result)
     return result
 
 

@@ -13,6 +13,7 @@ from ddbmigrate.connectors.access import Access, without_secrets
 from ddbmigrate.connectors.changes import ROUND_ENDED
 from ddbmigrate.connectors.registry import open_target
 from ddbmigrate.journal.database import FILE_NAME, Journal
+from ddbmigrate.journal.records import TableRecord
 from ddbmigrate.journal.rejects_file import rejects_path
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.errors import StateError
@@ -90,19 +91,16 @@ def _known_journals() -> Iterator[Path]:
         yield from Path.cwd().glob(f"{pattern}_ddbmigrate/{FILE_NAME}")
 
 
-def _tables(folder: Path) -> list[TableStatus]:
+def _tables(folder: Path) -> Iterator[TableStatus]:
     with closing(Journal(folder / FILE_NAME, folder, "")) as journal:
-        tables = []
         for place, name in journal.table_names():
             journal.place = place
             with journal.snapshot():
-                tables.append(_table(TableJournal(journal, name), journal.holders()))
-        return [table for table in tables if table]
+                if record := (own := TableJournal(journal, name)).record():
+                    yield _table(own, record, journal.holders())
 
 
-def _table(journal: TableJournal, holders: dict[str, str]) -> TableStatus | None:
-    if (record := journal.record()) is None:
-        return None
+def _table(journal: TableJournal, record: TableRecord, holders: dict[str, str]) -> TableStatus:
     slices, writes = {each.id: each for each in journal.slices()}, journal.writes()
     left = [write for write in writes if not write.is_done]
     pending_keys = {write.key for write in left}
@@ -128,9 +126,7 @@ def _table(journal: TableJournal, holders: dict[str, str]) -> TableStatus | None
         record.mode,
         "running" if name.lower() in holders else at_rest,
         *totals,
-        sum(
-            write.rows_left(None if write.slice_id is None else slices[write.slice_id].rows) for write in left
-        ),
+        sum(w.rows_left(None if w.slice_id is None else slices[w.slice_id].rows) for w in left),
         len({write.key for write in writes} - pending_keys),
         len(pending_keys),
         sum(scope.intent is not None for scope in journal.scopes().values()),

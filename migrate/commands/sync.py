@@ -7,7 +7,7 @@ from typing import Unpack
 
 from ddbmigrate.commands.calling import command
 from ddbmigrate.commands.opening import consent_in, open_command
-from ddbmigrate.commands.reporting import reporting_failure, write_report_if_asked
+from ddbmigrate.commands.reporting import reported
 from ddbmigrate.commands.stopwatch import Stopwatch
 from ddbmigrate.connectors.access import without_secrets
 from ddbmigrate.connectors.registry import is_feed
@@ -51,46 +51,39 @@ def sync(
             raise UsageError(f"{option} cannot be {seconds}", remedy="Give a number of seconds, 0 or more.")
     stopping = stop or threading.Event()
 
-    def make_pass(reconcile: bool = False) -> tuple[SyncResult, bool]:
-        """Return the result, and whether it is the last.
-
-        Each pass opens everything anew, the plan file too.
-        """
-        own = options.copy()
+    @reported
+    def make_pass(reconcile: bool, **own: Unpack[Options]) -> SyncResult:
+        """Make one pass, which opens everything anew, the plan file too."""
         stopwatch = Stopwatch(own)
-        with (
-            reporting_failure(own),
-            open_command(source, target, own, "dry sync" if dry_run else "sync") as session,
-        ):
+        with open_command(source, target, own, "dry sync" if dry_run else "sync") as session:
             address = session.target.address
-            if is_live_feed := any(map(is_feed, session.origins)):
-                from ddbmigrate.jobs.feed import follow_feed
+            if any(map(is_feed, session.origins)):
+                from ddbmigrate.jobs.feed.following import follow_feed
 
                 tables = follow_feed(session, follow=follow, dry_run=dry_run, stop=stopping)
                 done = Pass(without_secrets(str(session.origins[0])), None, tables, [], [])
             else:
                 consent = consent_in(session, yes, stopwatch.pausing(confirm))
                 done = sync_once(session, SyncOptions(dry_run, settle, reconcile, consent))
-        result = SyncResult(**done._asdict(), target=address, dry_run=dry_run, seconds=stopwatch.seconds)
-        write_report_if_asked(options, result)
-        return result, is_live_feed or not follow
+        return SyncResult(**done._asdict(), target=address, dry_run=dry_run, seconds=stopwatch.seconds)
 
-    result, is_last = make_pass(reconcile)
-    while not is_last:
+    result = make_pass(reconcile, **options)
+    # A feed's one pass lasts for as long as it is followed.
+    while follow and not any(table.method == "feed" for table in result.tables):
         if on_pass:
             on_pass(result)
-        result, is_last = _next_pass(make_pass, interval, stopping) or (result, True)
+        if (following := _next_pass(lambda: make_pass(False, **options), interval, stopping)) is None:
+            break
+        result = following
     return result
 
 
-def _next_pass(
-    make_pass: Callable[[], tuple[SyncResult, bool]], interval: float, stop: threading.Event
-) -> tuple[SyncResult, bool] | None:
+def _next_pass(make: Callable[[], SyncResult], interval: float, stop: threading.Event) -> SyncResult | None:
     """Make the next pass, waiting for a server that is down, or return None once it is asked to stop."""
     with suppress(KeyboardInterrupt, Interrupted):
         while not stop.wait(interval):
             try:
-                return make_pass()
+                return make()
             except (TransientError, OutcomeUnknown) as fault:
                 log.warning("this pass failed, and the next will try again: %s", fault)
     return None

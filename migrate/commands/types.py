@@ -35,11 +35,6 @@ def types(source: str | None = None) -> TypesResult:
 def _rows(name: str) -> list[TypeRow]:
     rules = importlib.import_module(f"{tables.__name__}.{name}").RULES
     return [
-        TypeRow(
-            rule.source,
-            rule.shown_target or str(rule.target),
-            [str(wider) for wider in rule.wider],
-            rule.note,
-        )
+        TypeRow(rule.source, rule.shown_target or str(rule.target), list(map(str, rule.wider)), rule.note)
         for rule in rules
     ]

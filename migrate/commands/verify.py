@@ -4,7 +4,7 @@ from typing import Unpack
 
 from ddbmigrate.commands.calling import command
 from ddbmigrate.commands.opening import consent_in, open_command
-from ddbmigrate.commands.reporting import reporting_failure, write_report_if_asked
+from ddbmigrate.commands.reporting import reported
 from ddbmigrate.commands.stopwatch import Stopwatch
 from ddbmigrate.jobs.consent import Confirm
 from ddbmigrate.jobs.verify.job import VerifyOptions, verify_tables
@@ -14,6 +14,7 @@ from ddbmigrate.results.verify import VerifyResult
 
 
 @command
+@reported
 def verify(
     source: object,
     target: Location | None = None,
@@ -34,22 +35,9 @@ def verify(
     writes = repair or rebuild_journal
     if quick and writes:
         raise UsageError("a repair or a rebuild needs every value compared", remedy="Leave out --quick.")
-    with reporting_failure(options), open_command(source, target, options) as session:
-        scope, tables, notes = verify_tables(
-            session,
-            VerifyOptions(quick, repair, writes, consent_in(session, yes, stopwatch.pausing(confirm))),
-        )
-        equal, seconds = not any(table.differs for table in tables), stopwatch.seconds
-        result = VerifyResult(
-            scope,
-            session.source_address,
-            session.target.address,
-            quick,
-            equal,
-            writes,
-            seconds,
-            tables,
-            notes,
-        )
-    write_report_if_asked(options, result)
-    return result
+    with open_command(source, target, options) as session:
+        consent = consent_in(session, yes, stopwatch.pausing(confirm))
+        scope, tables, notes = verify_tables(session, VerifyOptions(quick, repair, writes, consent))
+        source, target = session.source_address, session.target.address
+        equal = not any(table.differs for table in tables)
+        return VerifyResult(scope, source, target, quick, equal, writes, stopwatch.seconds, tables, notes)

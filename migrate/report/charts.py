@@ -31,10 +31,7 @@ class Chart(Struct, frozen=True):
 
 
 def chart_of(partitions: Partitions) -> Chart:
-    """Lay out a chart of one or more partitions.
-
-    Its size is bounded, however many there are. There must be at least one.
-    """
+    """Lay out a chart of one or more partitions. Its size is bounded, however many there are."""
     filled, timeline = partitions.filled, timeline_of(partitions)
     rows = np.array([partition.rows for partition in filled])
     used = int(timeline.slots[-1]) + 1

@@ -63,17 +63,14 @@ def _save(page: str, path: Path) -> str | None:
 
 def _render(outcome: Outcome, summary: Summary) -> str:
     style = files(__package__).joinpath("templates/style.css").read_text(encoding="utf-8")
-    return (
-        _environment()
-        .get_template(f"{summary.kind}.html")
-        .render(
-            outcome=outcome,
-            summary=summary,
-            style=Markup(style),
-            style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-            written=datetime.now(UTC),
-            version=VERSION,
-        )
+    template = _environment().get_template(f"{summary.kind}.html")
+    return template.render(
+        outcome=outcome,
+        summary=summary,
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        written=datetime.now(UTC),
+        version=VERSION,
     )
 
 

@@ -1,6 +1,6 @@
 """The top of the page says go or no go, in words that claim no more than the run has shown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -18,8 +18,6 @@ from ddbmigrate.results.verify import VerifyResult
 
 Outcome = InspectResult | SyncResult | AuditResult | PlanResult | LoadResult | VerifyResult | MigrateError
 
-_DECIDE = "Choose a way out for each finding below, then run the audit."
-
 
 class Verdict(Struct, frozen=True):
     tone: Literal["go", "caution", "stop"]
@@ -31,8 +29,7 @@ class Verdict(Struct, frozen=True):
 class Summary(Struct, frozen=True):
     kind: Literal["inspect", "sync", "audit", "plan", "load", "verify", "stopped"]
     verdict: Verdict
-    figures: dict[str, int | str] = {}
-    findings: Sequence[Finding] = ()
+    figures: Mapping[str, object] = {}  # those that follow the number of tables
     limit: str = ""  # what the run did not look at
 
 
@@ -51,7 +48,7 @@ def summarize(outcome: Outcome) -> Summary:
         case VerifyResult():
             return _verify(outcome)
         case UndecidedError(findings=findings) if findings:
-            return Summary("stopped", _undecided(findings), findings=findings, limit="The run stopped here.")
+            return Summary("stopped", _undecided(findings), limit="The run stopped here.")
         case _:
             detail = "It did not finish, so this page vouches for no data."
             return Summary("stopped", Verdict("stop", "No go: the run stopped", detail))
@@ -69,7 +66,7 @@ def _undecided(findings: Sequence[Finding]) -> Verdict:
         "stop",
         f"No go: {counted(len(findings), 'finding')} to decide",
         f"{_amount(findings)} in {tables} would not arrive intact. A load stops rather than change them.",
-        _DECIDE,
+        "Choose a way out for each finding below, then run the audit.",
     )
 
 
@@ -85,8 +82,7 @@ def _damaged(damage: Sequence[Damage]) -> Verdict:
 def _inspect(result: InspectResult) -> Summary:
     detail = "The tables were listed, and their first rows read. No other value was checked."
     listed = Verdict("caution", "Not yet a go: the source is ready to audit", detail, "Run the audit.")
-    figures: dict[str, int | str] = {
-        "Tables": len(result.tables),
+    figures = {
         "Rows": "not known" if result.rows is None else result.rows,
         "Estimated size": bytes_text(sum(table.size for table in result.tables)),
         "Cannot be read": len(result.damage),
@@ -95,41 +91,31 @@ def _inspect(result: InspectResult) -> Summary:
 
 
 def _sync(result: SyncResult) -> Summary:
-    written, rejected = (
-        sum(getattr(table, name) for table in result.tables) for name in ("written", "rejected")
-    )
+    written, rejected = sum(t.written for t in result.tables), sum(t.rejected for t in result.tables)
+    is_limited = any(t.waiting for t in result.tables) or (result.scope and result.scope.qualifications)
     detail, check = f"This pass wrote {counted(written, 'row')}.", "Run verify to compare every value."
     if stopped := [table.name for table in result.tables if table.error]:
         headline = f"No go: {counted(len(stopped), 'table')} stopped"
         verdict = Verdict("stop", headline, f"{detail} The reasons are given below.")
     elif result.dry_run:
-        verdict = Verdict(
-            "caution", "Dry run: nothing was written", f"It would write {counted(written, 'row')}."
-        )
-    elif (
-        rejected
-        or any(table.waiting for table in result.tables)
-        or (result.scope and result.scope.qualifications)
-    ):
+        detail = f"It would write {counted(written, 'row')}."
+        verdict = Verdict("caution", "Dry run: nothing was written", detail)
+    elif rejected or is_limited:
         verdict = Verdict("caution", "Qualified: in step within a limited scope", detail, check)
     else:
         verdict = Verdict("go", "Go: the target is in step", detail, check)
-    figures: dict[str, int | str] = {
-        "Tables": len(result.tables),
+    figures = {
         "Rows written": written,
         "Rows removed": sum(table.removed for table in result.tables),
         "Rows set aside": rejected,
         "Time taken": seconds_text(result.seconds),
     }
-    return Summary(
-        "sync", verdict, figures, [finding for table in result.tables for finding in table.findings]
-    )
+    return Summary("sync", verdict, figures)
 
 
 def _audit(result: AuditResult) -> Summary:
     read = sum(table.read for table in result.tables)
-    findings = result.findings
-    open_findings = undecided(findings)
+    open_findings = undecided(findings := result.findings)
     if result.damage:
         verdict = _damaged(result.damage)
     elif open_findings:
@@ -152,33 +138,30 @@ def _audit(result: AuditResult) -> Summary:
     else:
         detail = f"The audit converted {counted(kept, 'row')} as a load would, and wrote nothing."
         verdict = Verdict("go", "Go: every value would arrive intact", detail, "Run the load.")
-    figures: dict[str, int | str] = {
-        "Tables": len(result.tables),
+    figures = {
         "Rows in the sample" if result.sampled else "Rows read": read,
         "Estimated size": bytes_text(sum(table.plan.size for table in result.tables)),
         "Findings to decide": len(open_findings),
         "Time taken": seconds_text(result.seconds),
     }
     limit = "This is a sample. The other rows were not read, and may hold more." if result.sampled else ""
-    return Summary("audit", verdict, figures, findings, limit)
+    return Summary("audit", verdict, figures, limit)
 
 
 def _plan(result: PlanResult) -> Summary:
-    findings = [finding for table in result.tables for finding in table.findings]
-    if open_findings := undecided(findings):
+    if open_findings := undecided(result.findings):
         verdict = _undecided(open_findings)
     else:
         detail = "It proposes a type for each column and a layout for each table. Nothing was written."
         verdict = Verdict("caution", "Not yet a go: the plan is ready to audit", detail, "Run the audit.")
-    figures: dict[str, int | str] = {
-        "Tables": len(result.tables),
+    figures = {
         "Rows": sum(table.plan.rows or 0 for table in result.tables),
         "Estimated size": bytes_text(result.size),
         "Estimated time to read and convert": seconds_text(result.seconds),
     }
     limit = "The time, and a large table's findings, come from a short read. The target's time comes on top."
     sample = "The plan rests on a sample of the rows. " if result.sampled else ""
-    return Summary("plan", verdict, figures, findings, sample + limit)
+    return Summary("plan", verdict, figures, sample + limit)
 
 
 def _dry_run(result: LoadResult) -> Summary:
@@ -189,34 +172,31 @@ def _dry_run(result: LoadResult) -> Summary:
         f"This page shows what a load would do.{removes}",
         "Run the audit to check every value, then the load without --dry-run.",
     )
-    figures: dict[str, int | str] = {
-        "Tables": len(result.tables),
+    figures = {
         "Rows": sum(table.plan.rows or 0 for table in result.tables),
         "Estimated size": bytes_text(sum(table.plan.size for table in result.tables)),
     }
-    return Summary("load", verdict, figures, [f for table in result.tables for f in table.findings])
+    return Summary("load", verdict, figures)
 
 
 def _load(result: LoadResult) -> Summary:
-    findings = [finding for table in result.tables for finding in table.findings]
     loaded = sum(table.loaded for table in result.tables)
     detail = f"{counted(loaded, 'row')} loaded, and the target's row counts match."
-    if accepted := [finding for finding in findings if finding.decision == "accepted"]:
+    if accepted := [finding for finding in result.findings if finding.decision == "accepted"]:
         detail += f" As decided, this run changed {_amount(accepted)}."
     if rejected := sum(table.rejected for table in result.tables):
         headline = f"Not complete: {counted(rejected, 'row')} set aside"
         verdict = Verdict("caution", headline, detail, "Mend the cause, then run the load with --replay.")
     else:
         verdict = Verdict("go", "Go: the load is complete", detail, "Run verify to compare every value.")
-    figures: dict[str, int | str] = {
-        "Tables": len(result.tables),
+    figures = {
         "Rows loaded": loaded,
         "Loaded by this run": result.rows,
         "Rows set aside": rejected,
         "Time taken": seconds_text(result.seconds),
     }
     limit = "Earlier runs loaded rows too; their findings are not shown." if loaded != result.rows else ""
-    return Summary("load", verdict, figures, findings, limit)
+    return Summary("load", verdict, figures, limit)
 
 
 def _verify(result: VerifyResult) -> Summary:
@@ -224,14 +204,10 @@ def _verify(result: VerifyResult) -> Summary:
     differing = sum(table.missing + table.extra + table.changed for table in result.tables)
     if not result.equal:
         tables = counted(sum(table.differs for table in result.tables), "table")
-        verdict = Verdict(
-            "stop",
-            "No go: source and target differ",
-            f"The differences are in {tables} of {len(result.tables):,}, and are listed below.",
-            "Run verify with --repair, which loads the differing partitions again."
-            if result.is_repairable
-            else "",
-        )
+        detail = f"The differences are in {tables} of {len(result.tables):,}, and are listed below."
+        repair = "Run verify with --repair, which loads the differing partitions again."
+        next_step = repair if result.is_repairable else ""
+        verdict = Verdict("stop", "No go: source and target differ", detail, next_step)
     elif result.quick:
         headline = "Not yet a go: only the row counts were checked"
         detail = f"The counts match, for {counted(rows, 'row')}."
@@ -253,12 +229,11 @@ def _verify(result: VerifyResult) -> Summary:
         if rejected := sum(table.rejected for table in result.tables):
             headline = f"Not complete: {counted(rejected, 'row')} set aside"
             verdict = Verdict("caution", headline, detail, "Replay the rows set aside.")
-    figures: dict[str, int | str] = {
-        "Tables": len(result.tables),
+    figures = {
         "Source rows compared": result.scope.rows_text,
         "Target rows": sum(table.target_rows for table in result.tables),
         "Rows that differ": differing,
         "Time taken": seconds_text(result.seconds),
     }
     limit = "Only row counts were compared, not values." if result.quick else ""
-    return Summary("verify", verdict, figures, limit=limit)
+    return Summary("verify", verdict, figures, limit)

@@ -1,10 +1,10 @@
-"""These records say what `audit` found or did."""
+"""`audit` returns these records."""
 
 from dataclasses import dataclass
 
 from ddbmigrate.connectors.source import Damage
 from ddbmigrate.pipeline.findings import Finding, undecided
-from ddbmigrate.results.tables import Partitions, PlannedColumn, PlannedTable
+from ddbmigrate.results.tables import Partitions, PlannedColumn, PlannedTable, WithFindings
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class AuditedTable:
 
 
 @dataclass(frozen=True)
-class AuditResult:
+class AuditResult(WithFindings):
     source: str
     target: str | None
     sampled: bool  # only some rows were read, so a clean result proves nothing of the rest
@@ -36,10 +36,6 @@ class AuditResult:
     tables: list[AuditedTable]
     notes: list[str]
     damage: list[Damage]
-
-    @property
-    def findings(self) -> list[Finding]:
-        return [finding for table in self.tables for finding in table.findings]
 
     @property
     def exit_code(self) -> int:

@@ -1,4 +1,4 @@
-"""These records say what `inspect` found or did."""
+"""`inspect` returns these records."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""These records say what `load` found or did."""
+"""`load` returns these records."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.losses import Loss
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.pipeline.findings import Finding
-from ddbmigrate.results.tables import Partitions, PlannedTable
+from ddbmigrate.results.tables import Partitions, PlannedTable, WithFindings
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class LoadedTable:
 
 
 @dataclass(frozen=True)
-class LoadResult:
+class LoadResult(WithFindings):
     source: str
     target: str
     dry_run: bool

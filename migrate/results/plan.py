@@ -1,9 +1,9 @@
-"""These records say what `plan` found or did."""
+"""`plan` returns these records."""
 
 from dataclasses import dataclass
 
 from ddbmigrate.pipeline.findings import Finding
-from ddbmigrate.results.tables import Partitions, PlannedTable
+from ddbmigrate.results.tables import Partitions, PlannedTable, WithFindings
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ProposedTable:
 
 
 @dataclass(frozen=True)
-class PlanResult:
+class PlanResult(WithFindings):
     source: str
     target: str | None
     sampled: bool

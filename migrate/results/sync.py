@@ -1,10 +1,11 @@
-"""These records say what `sync` found or did."""
+"""`sync` returns these records."""
 
 from dataclasses import dataclass, field
 
 from ddbmigrate.journal.losses import Loss
 from ddbmigrate.pipeline.findings import Finding, UndecidedError
 from ddbmigrate.results.scope import PastRun, Scope
+from ddbmigrate.results.tables import WithFindings
 
 
 @dataclass
@@ -40,7 +41,7 @@ class SyncedTable:
 
 
 @dataclass(frozen=True)
-class SyncResult:
+class SyncResult(WithFindings):
     scope: Scope | None  # None for a feed
     source: str
     target: str
@@ -48,9 +49,7 @@ class SyncResult:
     seconds: float
     tables: list[SyncedTable]
     notes: list[str]
-    left_out: list[str] = field(
-        default_factory=list
-    )  # those of the notes that name something not brought over
+    left_out: list[str] = field(default_factory=list)  # the notes that name something not brought over
 
     @property
     def exit_code(self) -> int:

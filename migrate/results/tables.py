@@ -1,11 +1,20 @@
 """These records describe a table's plan and its partitions, in the results of several commands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from ddbmigrate.mappings.design import Key, TableDesign
+from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.pipeline.table_plan import key_order, scope_level, scope_name
+
+
+class WithFindings:
+    tables: Sequence[Any]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for table in self.tables for finding in table.findings]
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Partitions:
-    """These are a table's rows by scope, in order.
-
-    A `unit` lets a reader find the gaps.
-    """
+    """These are a table's rows by scope, in order. With a `unit`, the gaps between them can be found."""
 
     unit: Literal["day", "month"] | None
     filled: list[Partition]

@@ -1,4 +1,4 @@
-"""These records say what `verify` found or did."""
+"""`verify` returns these records."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""This is what `widen` returns."""
+"""`widen` returns these records."""
 
 from dataclasses import dataclass
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ddbmigrate.report import write_report
+from ddbmigrate.report.page import write_report
 from ddbmigrate.report.timeline import timeline_of
 from ddbmigrate.results.scope import Scope
 from ddbmigrate.results.tables import Partition, Partitions

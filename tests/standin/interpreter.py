@@ -19,7 +19,14 @@ _QUERY_FUNCTIONS = {*queries.AGGREGATES, "partition"}
 _CONSTANTS = {name: name for name in [*TYPES, *SCHEME_IDS, "ALL", "FIRST", "LAST", "SHARED", "VAR"]}
 _CONSTANTS |= {"NULL": None, "true": scalar("BOOL", 1), "false": scalar("BOOL", 0)}
 _CONSTANTS |= {"pi": scalar("DOUBLE", math.pi), "e": scalar("DOUBLE", math.e)}
-_signature = cache(inspect.signature)
+
+
+@cache
+def _check_arguments(name, count, keywords):
+    try:
+        inspect.signature(FUNCTIONS[name]).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise ServerError(f"Wrong arguments for the function {name}: {error}") from None
 
 
 class Function(NamedTuple):
@@ -30,12 +37,8 @@ class Function(NamedTuple):
         require(self.name in FUNCTIONS, f"Syntax Error: [line #1] Cannot recognize the token {self.name}")
         rest = list(arguments)
         filled = [rest.pop(0) if value is None and rest else value for value in self.bound] + rest
-        function = FUNCTIONS[self.name]
-        try:
-            _signature(function).bind(session, *filled, **keywords)
-        except TypeError as error:
-            raise ServerError(f"Wrong arguments for the function {self.name}: {error}") from None
-        return as_value(function(session, *filled, **keywords))
+        _check_arguments(self.name, 1 + len(filled), tuple(keywords))
+        return as_value(FUNCTIONS[self.name](session, *filled, **keywords))
 
     def __str__(self):
         arguments = ", ".join("" if value is None else str(plain(value)) for value in self.bound)

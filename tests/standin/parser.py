@@ -7,11 +7,12 @@ from typing import NamedTuple
 from tests.standin.literals import PATTERNS, QUOTED, literal, unquote
 from tests.standin.values import ServerError
 
-_TOKENS = PATTERNS | {
-    "odd": f"_{QUOTED}",
-    "word": r"[^\W\d_]\w*(?:!(?!=))?",
+_TOKENS = {  # the most frequent first
     "sign": r"==|!=|<>|<=|>=|&&|\|\||\.\.|[-+*<>=:;,.!(){}\[\]\n]",
+    "word": r"[^\W\d_]\w*(?:!(?!=))?",
     "space": r"[ \t\r]+",
+    "odd": f"_{QUOTED}",
+    **PATTERNS,
     "bad": r".",
 }
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _TOKENS.items()), re.DOTALL)
@@ -42,13 +43,12 @@ class Select(NamedTuple):
 
 def walk(tree):
     """Every node in a tree or list of trees."""
-    left = [tree]
-    while left:
-        tree = left.pop()
-        if isinstance(tree, tuple) and tree and isinstance(tree[0], str):
-            yield tree
-        children = tree.values() if isinstance(tree, dict) else tree
-        left += [child for child in reversed(children) if isinstance(child, _BRANCHES)]
+    found = [tree]
+    for branch in found:
+        for child in branch.values() if isinstance(branch, dict) else branch:
+            if isinstance(child, _BRANCHES) and child:
+                found.append(child)
+    return [each for each in found if isinstance(each, tuple) and each and isinstance(each[0], str)]
 
 
 def parse(text):
@@ -66,10 +66,11 @@ class _Parser:
         return self.tokens[self.at + ahead][1]
 
     def accept(self, *texts):
-        if self.tokens[self.at][1] == texts[0] and all(self.peek(n) == text for n, text in enumerate(texts)):
-            self.at += len(texts)
-            return True
-        return False
+        for place, text in enumerate(texts, self.at):
+            if self.tokens[place][1] != text:
+                return False
+        self.at += len(texts)
+        return True
 
     def expect(self, *texts):
         if not self.accept(*texts):
@@ -187,8 +188,8 @@ class _Parser:
 
     def expression(self, tighter_than=0):
         left = self.operand()
-        while self.in_where or self.peek() != "=":
-            sign = _SPELLINGS.get(self.peek(), self.peek())
+        while (text := self.peek()) != "=" or self.in_where:
+            sign = _SPELLINGS.get(text, text)
             if _PRECEDENCE.get(sign, 0) <= tighter_than:
                 break
             self.at += 1

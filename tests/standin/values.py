@@ -1,7 +1,8 @@
 """The server's values. Columns are numpy arrays of what DolphinDB stores, null sentinels included."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,7 @@ class Type(NamedTuple):
     array: bool = False
 
     @classmethod
+    @cache
     def parse(cls, text):
         match = re.fullmatch(r"(\w+)(?:\((\d+)\))?(\[\])?", str(text))
         if not match or match[1] not in TYPES or (match[1] in DIGITS) != bool(match[2]):
@@ -75,6 +77,7 @@ class Type(NamedTuple):
         return TYPES[self.name][1]
 
     @property
+    @cache  # noqa: B019 (there are few types)
     def dtype(self):
         return np.dtype(TYPES[self.name][2])
 
@@ -83,6 +86,7 @@ class Type(NamedTuple):
         return self._replace(array=False)
 
     @property
+    @cache  # noqa: B019 (there are few types)
     def null(self):
         if self.dtype.kind == "O":
             return b"" if self.category == "literal" else None
@@ -99,7 +103,7 @@ def offsets_of(counts):
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # never changed in place; freezing would double the cost of making one
 class Vector:
     """A vector, pair or scalar. An array vector's rows are `data[offsets[i]:offsets[i + 1]]`."""
 
@@ -134,7 +138,8 @@ class Vector:
         return Vector(self.type, self.data[positions], offsets)
 
     def item(self, row):
-        return replace(self.take([row]), form=SCALAR)
+        one = self.take([row])
+        return Vector(one.type, one.data, one.offsets, SCALAR)
 
     def cells(self):
         """One hashable Python value for each row, sentinels included."""
@@ -153,7 +158,8 @@ def vector(type_name, items):
 
 
 def scalar(type_name, item):
-    return vector(type_name, [item]).item(0)
+    one = vector(type_name, [item])
+    return Vector(one.type, one.data, form=SCALAR)
 
 
 def null_vector(kind, rows):
@@ -168,7 +174,7 @@ def join_vectors(vectors):
     return Vector(kind, np.concatenate([each.data for each in vectors]), offsets)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Table:
     """Never changed in place, so whoever holds one holds a snapshot.
 
@@ -194,9 +200,10 @@ class Table:
         return name.lower() in map(str.lower, self.names)
 
     def position(self, name):
-        if not self.has(name):
-            raise ServerError(f"Unrecognized column name [{name}]. RefId:S02005")
-        return [each.lower() for each in self.names].index(name.lower())
+        try:
+            return list(map(str.lower, self.names)).index(name.lower())
+        except ValueError:
+            raise ServerError(f"Unrecognized column name [{name}]. RefId:S02005") from None
 
     def column(self, name):
         return self.columns[self.position(name)]

@@ -162,7 +162,7 @@ class Records(Struct):
 
 
 def _pieces(data: bytes) -> list[str]:
-    text = base64.b64encode(zlib.compress(data, 1)).decode()
+    text = base64.b64encode(zlib.compress(data, 0)).decode()  # for its checksum; the caller has compressed it
     return [text[start : start + _PIECE_CHARACTERS] for start in range(0, len(text), _PIECE_CHARACTERS)]
 
 

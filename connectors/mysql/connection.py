@@ -68,6 +68,12 @@ class _NeedsPassword(UsageError):
 class Session(pymysql.Connection):  # type: ignore[misc]
     """This is PyMySQL's connection, with the refusals of `login` applied to every step of a login."""
 
+    unsent = b""  # a command that has no reply, which goes with the next one
+
+    def _write_bytes(self, data: bytes) -> None:
+        unsent, self.unsent = self.unsent, b""
+        super()._write_bytes(unsent + data)
+
     def _request_authentication(self) -> None:
         if not self._auth_plugin_map:
             super()._request_authentication()
@@ -194,7 +200,7 @@ class Connection:
                 remedy = "Write the value in its place."
                 raise UsageError("the query has a ? with no value", "--query", remedy)
             yield handle, columns
-            self._session._execute_command(COMMAND.COM_STMT_CLOSE, struct.pack("<I", handle))
+            self._session.unsent = struct.pack("<IBI", 5, COMMAND.COM_STMT_CLOSE, handle)  # 5 is its length
 
     def describe(self, statement: str) -> list[Field]:
         with self._preparing(statement) as (_, columns):

@@ -68,8 +68,9 @@ def _arrow_type(field: Field, layout: int, scale: int, declared: pa.DataType) ->
         return pa.timestamp(_UNITS[scale], getattr(declared, "tz", None))
     if layout > kernels.BYTES:
         return {kernels.DATE: pa.date32(), kernels.TIME: pa.duration("us"), kernels.BITS: pa.uint64()}[layout]
-    is_float = field.code in (FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE)
-    return pa.from_numpy_dtype(f"{'f' if is_float else 'u' if field.flags & FLAG.UNSIGNED else 'i'}{layout}")
+    if field.code in (FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE):
+        return pa.float32() if layout == 4 else pa.float64()
+    return pa.type_for_alias(f"{'uint' if field.flags & FLAG.UNSIGNED else 'int'}{8 * layout}")
 
 
 class Rows(c.RowStream):
@@ -108,7 +109,7 @@ class Rows(c.RowStream):
 
     def column(self, data: Numbers, cells: Numbers, states: Numbers, place: int) -> Parsed:
         field, column, layout = self._fields[place], self.columns[place], int(self.layouts[place])
-        flaws, nulls = [], states != kernels.VALUE if states.any() else None
+        flaws, nulls = [], states != kernels.VALUE if np.count_nonzero(states) else None
         if layout == kernels.BYTES:
             return c.from_bytes(data, cells, nulls, column)
         if nulls is not None and (unfit := c.unfit_values(data, cells, states)):

@@ -15,9 +15,9 @@ def cut_to_size(batch: Batch, size: int) -> Iterator[Batch]:
     """Yield the same rows in batches whose coded text decodes to about `size` bytes at most."""
     coded = [
         (lengths_of(values.dictionary), values.indices)
-        for values in batch.data.columns
-        if pa.types.is_dictionary(values.type) and family_of(values.type) in ("text", "bytes")
-        if len(values.dictionary)
+        for place, kind in enumerate(batch.data.schema.types)
+        if pa.types.is_dictionary(kind) and family_of(kind) in ("text", "bytes")
+        if len((values := batch.data.column(place)).dictionary)
     ]
     if len(batch.data) * sum(int(lengths.max()) for lengths, _ in coded) <= 2 * size:
         yield batch

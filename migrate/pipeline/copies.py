@@ -64,9 +64,9 @@ class Copies:
         if not path.exists():
             batches = fetch()
             first = list(islice(batches, 1))
-            if may_hold and first and (size := first[0].data.get_total_buffer_size()) <= _TINY_BYTES:
+            if may_hold and (size := sum(b.data.get_total_buffer_size() for b in first)) <= _TINY_BYTES:
                 first += islice(batches, 1)
-                if len(first) == 1 and self._take_room(size):
+                if len(first) <= 1 and self._take_room(size):
                     self.held[name] = first
                     return first
             with executor.making(path) as made, batch_file(made, self.durable) as file:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 
 from ddbmigrate.connectors.source import (
@@ -120,12 +121,9 @@ class Input:
             yield from self._read(source_slice, columns, executor, start, batch_bytes)
             return
         for batch in kept:
-            rows = batch.data.num_rows
-            step = (
-                max(1, rows * batch_bytes // max(batch.data.nbytes, 1)) if batch_bytes < BATCH_BYTES else rows
-            )
+            rows, step = batch.data.num_rows, rows_within(batch.data, batch_bytes)
             batch = Batch(batch.data.select(columns), batch.flaws)
-            for first in range(start, rows, max(step, 1)):
+            for first in range(start, rows, step):
                 yield batch.between(first, first + step)
             start = max(start - rows, 0)
 
@@ -156,7 +154,7 @@ class Input:
         if (copies := self.copies) is None:
             return None
         held = copies.held.get(source_slice.name)
-        if held and set(columns) <= set(held[0].data.schema.names):
+        if held is not None and all(set(columns) <= set(batch.data.schema.names) for batch in held[:1]):
             return held
         fetch = partial(self._read, source_slice, self.fetched_columns, executor)
         if copy := self.copy_of(source_slice):
@@ -228,6 +226,12 @@ class Rows(Struct, frozen=True):
         return np.arange(self.start, self.start + len(self.batch.data), dtype=dtype)
 
 
+def rows_within(rows: pa.RecordBatch, size: int) -> int:
+    """Return how many of a batch's rows make about `size` bytes, and at least one."""
+    fits = size >= BATCH_BYTES or rows.get_total_buffer_size() <= size  # which is far quicker than `nbytes`
+    return max(len(rows) if fits else len(rows) * size // max(rows.nbytes, 1), 1)
+
+
 def read_rows(
     slice_range: SliceRange, wanted: Sequence[str], executor: Executor, batch_bytes: int = BATCH_BYTES
 ) -> Iterator[Rows]:
@@ -283,6 +287,18 @@ def tables_of(ranges: Iterable[SliceRange]) -> list[tuple[Source, SourceTable]]:
 def are_small(ranges: Iterable[SliceRange]) -> bool:
     """Tell whether the sources give these ranges a size, and that is small."""
     return 0 < sum(each.size for each in ranges) <= SMALL_BYTES
+
+
+def fetch_small(jobs: Iterable[Sequence[SliceRange]], executor: Executor) -> None:
+    """Copy small live tables one after another. Taking turns with the work on their rows is slower."""
+
+    def fetch(whole: SliceRange) -> None:
+        next(whole.input.source_batches(whole.slice, whole.input.fetched_columns, executor), None)
+
+    small = (whole for ranges in jobs if executor.is_local and are_small(ranges) for whole in ranges)
+    live = [r for r in small if r.input.is_live and not r.input.table.repeatable]
+    unread = [r for r in live if r.input.copies and r.slice.name not in r.input.copies.held]
+    list(executor.map_small(partial(executor.retrying, fetch), unread))
 
 
 def total_rows(ranges: Iterable[SliceRange]) -> int | None:

@@ -20,7 +20,16 @@ from ddbmigrate.pipeline.batch_files import BatchWriter, batch_file, decode, enc
 from ddbmigrate.pipeline.conversion import Tally, typed_together
 from ddbmigrate.pipeline.executor import Executor, Task
 from ddbmigrate.pipeline.groups import tasks_for
-from ddbmigrate.pipeline.inputs import MANY_TABLES, SMALL_BYTES, SliceRange, are_small, tables_of, total_rows
+from ddbmigrate.pipeline.inputs import (
+    MANY_TABLES,
+    SMALL_BYTES,
+    SliceRange,
+    are_small,
+    fetch_small,
+    rows_within,
+    tables_of,
+    total_rows,
+)
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_level
 
 _MOST_EMBEDDED_BYTES = 32 << 20  # of all tables together
@@ -168,6 +177,7 @@ def spill(
     tasks = tasks_for([ranges for _, ranges, _ in jobs])
     if tasks and not is_quiet:
         executor.start("Sorting", total_rows(slice_range for _, ranges in tasks for slice_range in ranges))
+    fetch_small((ranges for _, ranges in tasks), executor)
     wholes = (slice_range for _, ranges, _ in jobs for slice_range in ranges)
     total = Spilled()
     # The journal's commit then keeps a small table's rows, which spares it a file and two flushes.
@@ -245,11 +255,6 @@ class SpillReader:
         for block in blocks:
             if start < block.rows:
                 rows = self._batch(block).slice(block.start, block.rows)
-                step = (
-                    block.rows
-                    if batch_bytes >= BATCH_BYTES
-                    else block.rows * batch_bytes // (rows.nbytes + 1)
-                )
-                for first in range(start, block.rows, max(step, 1)):
-                    yield rows.slice(first, max(step, 1))
+                step = rows_within(rows, batch_bytes)
+                yield from (rows.slice(first, step) for first in range(start, block.rows, step))
             start = max(start - block.rows, 0)

@@ -25,6 +25,7 @@ from ddbmigrate.pipeline.inputs import (
     Place,
     SliceRange,
     are_small,
+    fetch_small,
     read_rows,
     tables_of,
     total_rows,
@@ -111,6 +112,7 @@ def profile_tables(
     )
     if tasks:
         executor.start("Scanning", total_rows(slice_range for _, ranges in tasks for slice_range in ranges))
+    fetch_small((ranges for _, ranges in tasks), executor)
     scanned = executor.bulk(
         Task(
             partial(executor.retrying, _profile_ranges, ranges, asked[job], executor),
@@ -222,7 +224,7 @@ def _measure(
 
     Those spans are right only if no value is NULL. With `weights`, the values are those of an `Outline`.
     """
-    profile = Profile(len(values), values.null_count, size=values.nbytes)
+    profile = Profile(len(values), values.null_count)
     profile.counts = None if question.has_too_many else profile.counts
     if weights is not None:
         present = ~null_mask(values) & (weights > 0)
@@ -230,9 +232,11 @@ def _measure(
         values, weights = take(values, np.flatnonzero(present)), weights[present]
     elif not flaws and _is_worth_coding(values, question):
         values, weights = _distinct(values)
-    if weights is not None and family_of(values.type) == "text":
+    if weights is None:
+        profile.size = values.nbytes
+    elif family_of(values.type) == "text":
         profile.size = int(lengths_of(values) @ weights) + _OFFSET_BYTES * profile.rows
-    elif weights is not None:
+    else:
         profile.size = values.type.byte_width * profile.rows
 
     def rows_at(positions: Positions) -> int:
@@ -298,7 +302,7 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, Numbers]:
     for start in range(0, len(codes), step):
         counts += np.bincount(codes[start : start + step].astype(np.intp), minlength=len(counts))
     used = np.flatnonzero(counts)
-    return take(values.dictionary, used), counts[used]
+    return values.dictionary if len(used) == len(counts) else take(values.dictionary, used), counts[used]
 
 
 def _value_counts(values: pa.Array, weights: Numbers | None) -> Counter[int | str] | None:
@@ -309,7 +313,8 @@ def _value_counts(values: pa.Array, weights: Numbers | None) -> Counter[int | st
     if len(values) > MAX_COUNTED_VALUES or values.nbytes > _COUNTED_BYTES // 4:
         return None
     values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    if values.null_count or pc.count_distinct(values).as_py() < len(values):  # conversion merged some
+    counts = Counter(dict(zip(values.to_pylist(), weights.astype(np.int64).tolist(), strict=True)))
+    if values.null_count or len(counts) < len(values):  # conversion merged some
         coded, present = pc.dictionary_encode(values.drop_null()), ~null_mask(values)
-        values, weights = coded.dictionary, np.bincount(numbers_of(coded.indices), weights[present])
-    return Counter(dict(zip(values.to_pylist(), weights.astype(np.int64).tolist(), strict=True)))
+        return _value_counts(coded.dictionary, np.bincount(numbers_of(coded.indices), weights[present]))
+    return counts

@@ -1,6 +1,5 @@
 """What every connector is opened with: options, addresses and passwords."""
 
-import difflib
 import importlib
 import os
 import re
@@ -71,6 +70,8 @@ def without_secrets(address: str) -> str:
 
 def unknown_name(what: str, name: str, known: Collection[str], where: str | None = None) -> UsageError:
     """Return the error for a misspelt name, with the nearest known one."""
+    import difflib
+
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     guess = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     listed = ", ".join(list(known)[:30]) + (", ..." if len(known) > 30 else "")

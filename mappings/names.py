@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 _LETTER = "A-Za-z\u4e00-\u9fff"
-_LEGAL = re.compile(f"[{_LETTER}][{_LETTER}0-9_]*")
-_ILLEGAL_RUN = f"[^{_LETTER}0-9_]+"  # slow to compile, and seldom needed
+# These two are slow to compile, and seldom needed.
+_LEGAL, _ILLEGAL_RUN = f"[{_LETTER}][{_LETTER}0-9_]*", f"[^{_LETTER}0-9_]+"
 _DATE_NAME = re.compile(
     r"(?:(?<!up)(?<!candi)(?<!man)(?<!vali)date|(?<![a-z])(?:day|dt|datum|yyyymmdd|ymd)|trad(?:e|ing)day|日期|日付|日|일자|날짜)[\W\d_]*$"
     r"|^date(?![a-z])(?!.*(?:id|key|no)$)"
@@ -22,7 +22,8 @@ _KEYWORDS = frozenset(
 
 
 def is_legal(name: str) -> bool:
-    return bool(_LEGAL.fullmatch(name)) and len(name) <= MAX_NAME_LENGTH and name.lower() not in _KEYWORDS
+    is_word = name.isidentifier() and name[0] != "_" if name.isascii() else re.fullmatch(_LEGAL, name)
+    return bool(is_word) and len(name) <= MAX_NAME_LENGTH and name.lower() not in _KEYWORDS
 
 
 def is_named_as_date(name: str) -> bool:
@@ -37,7 +38,7 @@ def legal_name(name: str, prefix: str = "c") -> str:
         return name
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     name = re.sub(_ILLEGAL_RUN, "_", unaccented).strip("_")
-    name = (name if _LEGAL.fullmatch(name) else prefix + name)[: MAX_NAME_LENGTH - 8]
+    name = (name if re.fullmatch(_LEGAL, name) else prefix + name)[: MAX_NAME_LENGTH - 8]
     return f"{name}_" if name.lower() in _KEYWORDS else name
 
 

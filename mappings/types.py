@@ -1,6 +1,5 @@
 """DolphinDB's column types, and the one Arrow type that stands for each inside the pipeline."""
 
-import difflib
 import re
 from typing import Literal, NamedTuple
 
@@ -76,6 +75,8 @@ class DdbType(Struct, frozen=True):
         match = _SPELLING.fullmatch(text)
         name = match[1].upper() if match else text
         if not match or name not in _TRAITS:
+            import difflib
+
             guess = difflib.get_close_matches(name.upper(), _TRAITS, n=1)
             remedy = f"Did you mean {guess[0]}?" if guess else f"Use one of {', '.join(_TRAITS)}."
             raise UsageError(f"{text!r} is not a DolphinDB type", remedy=remedy)

@@ -2,7 +2,6 @@
 
 import re
 import socket
-import ssl
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -171,30 +170,42 @@ class Connection:
 
 
 def _open_socket(endpoint: Endpoint) -> socket.socket:
-    address, where = endpoint.address, str(endpoint)
+    remedy = "Check the host and port, and that the server is running"
+    remedy += " with enableHTTPS=true." if endpoint.tls else "."
     try:
-        context = ssl.create_default_context(cafile=endpoint.ca) if endpoint.tls else None
+        return _secure_socket(endpoint, remedy) if endpoint.tls else _plain_socket(endpoint)
+    except UnicodeError:
+        raise UsageError("the host name is not valid", str(endpoint)) from None
+    except OSError as error:
+        raise TransientError(f"cannot connect ({error.strerror or error})", str(endpoint), remedy) from None
+
+
+def _plain_socket(endpoint: Endpoint) -> socket.socket:
+    address = endpoint.address
+    plain = socket.create_connection((address.host, address.port), min(endpoint.timeout, _CONNECT_SECONDS))
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, setting in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            plain.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), setting)
+    return plain
+
+
+def _secure_socket(endpoint: Endpoint, remedy: str) -> socket.socket:
+    import ssl  # slow to import
+
+    where = str(endpoint)
+    try:
+        context = ssl.create_default_context(cafile=endpoint.ca)
     except OSError as error:
         raise UsageError(f"cannot read certificates from {endpoint.ca} ({error})", where) from None
     try:
-        plain = socket.create_connection(
-            (address.host, address.port), min(endpoint.timeout, _CONNECT_SECONDS)
-        )
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, setting in _KEEPALIVE.items():
-            if hasattr(socket, name):
-                plain.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), setting)
-        return context.wrap_socket(plain, server_hostname=address.host) if context else plain
+        return context.wrap_socket(_plain_socket(endpoint), server_hostname=endpoint.address.host)
     except ssl.SSLCertVerificationError as error:
         remedy = "Use the host name in the certificate, and name its issuer's certificate with ?ca=FILE."
         problem = f"the server's certificate is not trusted: {error.verify_message}"
         raise TargetError(problem, where, remedy) from None
-    except UnicodeError:
-        raise UsageError("the host name is not valid", where) from None
-    except OSError as error:
-        remedy = "Check the host and port, and that the server is running"
-        remedy += " with enableHTTPS=true." if endpoint.tls else "."
-        if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
-            raise TargetError(f"TLS could not be set up ({error.reason})", where, remedy) from None
-        raise TransientError(f"cannot connect ({error.strerror or error})", where, remedy) from None
+    except ssl.SSLEOFError:  # a lost connection, which is worth another try
+        raise
+    except ssl.SSLError as error:
+        raise TargetError(f"TLS could not be set up ({error.reason})", where, remedy) from None

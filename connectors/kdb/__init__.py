@@ -1,7 +1,7 @@
 """kdb+ as a source: its files here, a running q process in `ipc`."""
 
 from ddbmigrate.connectors.access import Access
-from ddbmigrate.connectors.kdb.layout import recognises
+from ddbmigrate.connectors.kdb.signatures import recognises
 from ddbmigrate.connectors.source import Source
 
 __all__ = ["open_source", "recognises"]

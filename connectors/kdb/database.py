@@ -206,3 +206,6 @@ class Database:
                 piece, path, wanted, range(start, piece.rows), batch_bytes, self.domains.encoding
             )
             start = max(0, start - piece.rows)
+
+    def close(self) -> None:
+        """It holds nothing open."""

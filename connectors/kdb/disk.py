@@ -22,7 +22,6 @@ from ddbmigrate.connectors.kdb.partitions import (
 from ddbmigrate.connectors.kdb.schema import mixed_columns, with_key
 from ddbmigrate.connectors.kdb.stores import WHOLE_TABLE, Contents, Store
 from ddbmigrate.connectors.kdb.survey import Survey, listed_briefly
-from ddbmigrate.connectors.kdb.tplog.store import Logs
 from ddbmigrate.connectors.source import (
     BATCH_BYTES,
     WHOLE_ROW,
@@ -356,5 +355,4 @@ class DiskSource:
 
     def close(self) -> None:
         for store in self._recent:
-            if isinstance(store, Logs):
-                store.close()
+            store.close()

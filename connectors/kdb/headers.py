@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.faults import damaged, unsupported
+from ddbmigrate.connectors.kdb.signatures import PAGED, SERIALIZED, VECTOR_2, VECTOR_3
 from ddbmigrate.connectors.kdb.storage import PAGE, File
 from ddbmigrate.connectors.kdb.symbols import file_name
 
-SERIALIZED, _VECTOR_2, _VECTOR_3, _PAGED = b"\xff\x01", b"\xff\x20", b"\xfe\x20", b"\xfd\x20"
-SIGNATURES = (SERIALIZED, _VECTOR_2, _VECTOR_3, _PAGED, b"\xfesym\0", b"kxzipp")
 _ENUMERATION = q.ENUMERATIONS[0]
 _WITH_INDEX = ("u", "p", "g")
 _VECTOR_HEADER = 16
@@ -83,14 +82,14 @@ def read_header(file: File) -> Header | None:
     signature = head[:2]
     if signature == SERIALIZED:
         return None
-    if signature == _PAGED:
+    if signature == PAGED:
         return _paged(file)
     _check_holds(file, _VECTOR_HEADER)
-    if signature == _VECTOR_3:
+    if signature == VECTOR_3:
         code = head[2]
         is_nested = code in (q.ANYMAP, q.NESTED_ENUMERATION) or code - q.ANYMAP in q.FIXED_WIDTH
         return _header(file, code, head[3], _integer(head[8:]), len(head), q.LONG if is_nested else code)
-    if signature == _VECTOR_2:
+    if signature == VECTOR_2:
         return _header(file, head[8], head[10], _integer(head[12:]), len(head), head[8])
     if head[0] == 0xFE and head[1] > 0x20:
         return _old_enumeration(file)

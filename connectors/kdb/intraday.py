@@ -168,3 +168,6 @@ class WriteDown:
                 if (piece := self._grown(part, folder)) is None:
                     raise changed(path)
                 yield from read_part(piece, path, wanted, rows, batch_bytes, self._domains.encoding)
+
+    def close(self) -> None:
+        """It holds nothing open."""

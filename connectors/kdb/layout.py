@@ -1,19 +1,21 @@
 """What a path is, and where its partitions, tables and sym files lie. Opens no column."""
 
 import os
-import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import islice
-from pathlib import Path
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.kdb import qtypes as q
-from ddbmigrate.connectors.kdb.headers import SERIALIZED, SIGNATURES
 from ddbmigrate.connectors.kdb.partitions import PARTITION_TYPES, looks_like_years, parse_partition
+from ddbmigrate.connectors.kdb.signatures import (
+    FILES_TO_SNIFF,
+    RESEMBLES_PARTITION,
+    SERIALIZED,
+    has_signature,
+)
 from ddbmigrate.connectors.kdb.storage import File, entries
 from ddbmigrate.connectors.kdb.tplog.files import is_log
 from ddbmigrate.mappings.errors import SourceError, UsageError
@@ -22,9 +24,6 @@ from ddbmigrate.mappings.records import replace
 _TABLE_STARTS = (b"\xff\x01\x62", b"\xff\x01\x63", b"\xff\x01\x7f")  # a table, a dictionary, a sorted one
 SYMBOL_LIST = "a list of symbols"
 _FUNCTION_TYPES = range(100, 113)
-_RESEMBLES_PARTITION = re.compile(r"\d.*")
-_FILES_TO_SNIFF = 50
-_DATA_FILE = re.compile(r"(?i).*\.(csv|tsv|txt|json|jsonl|ndjson|parquet|arrow|feather|orc|xlsx)(\.\w+)?")
 
 
 Faults = list[tuple[str, SourceError]]
@@ -55,33 +54,23 @@ class Layout(Struct, frozen=True):
         return self.segments.get(os.path.dirname(os.path.dirname(table_path)))
 
 
-def _has_signature(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(8).startswith(SIGNATURES)
-    except OSError:
-        return False
-
-
 def is_table(path: str) -> bool:
     """Also true for what may be a damaged table, so that it gets an error and is not passed over."""
     if os.path.isdir(path):
         if os.path.lexists(f"{path}/.d") or not os.access(path, os.R_OK | os.X_OK):
             return True
-        files = [entry.path for entry in entries(path)[:_FILES_TO_SNIFF] if _has_signature(entry.path)]
+        files = [entry.path for entry in entries(path)[:FILES_TO_SNIFF] if has_signature(entry.path)]
         return any(_is_column(file) for file in files)
     try:
         head = File(path).head(4)
     except SourceError:
-        return _has_signature(path) or not os.access(path, os.R_OK)
+        return has_signature(path) or not os.access(path, os.R_OK)
     return head.startswith(_TABLE_STARTS) or (len(head) > 1 and _TABLE_STARTS[1].startswith(head))
 
 
 def kind_of_file(path: str) -> str | None:
     """Say what a kdb+ file is that is plainly no table."""
-    if not _has_signature(path) or is_table(path):
+    if not has_signature(path) or is_table(path):
         return None
     head = File(path).head(len(SERIALIZED) + 1)
     if not head.startswith(SERIALIZED):
@@ -102,31 +91,6 @@ def _is_column(path: str) -> bool:
 
 def holds_tables(folder: str) -> bool:
     return any(is_table(entry.path) for entry in entries(folder))
-
-
-def _candidates(folder: str, depth: int) -> Iterator[str]:
-    """Yield a few paths that would be kdb+ files if the folder were a database, a partition or a table."""
-    with os.scandir(folder) as found:
-        listed = [entry for entry in found if not _DATA_FILE.fullmatch(entry.name)]
-    yield f"{folder}/.d"
-    yield f"{folder}/sym"
-    yield from islice((entry.path for entry in listed if entry.is_file()), _FILES_TO_SNIFF)
-    for entry in listed:
-        if depth and entry.is_dir() and os.access(entry.path, os.R_OK):
-            is_partition = depth == 2 and _RESEMBLES_PARTITION.fullmatch(entry.name)
-            yield from _candidates(entry.path, 1 if is_partition else 0)
-
-
-def recognises(path: Path) -> bool:
-    if not path.is_dir():
-        return _has_signature(str(path))
-    try:
-        return (path / "par.txt").is_file() or any(
-            _has_signature(file) or (file.endswith("/.d") and os.path.isfile(file))
-            for file in _candidates(str(path), 2)
-        )
-    except OSError:
-        return False
 
 
 def _segments(root: str, remapping: str | None, faults: Faults) -> dict[str, str]:
@@ -194,7 +158,7 @@ def _find_partitions(
                 continue
             if parsed:
                 found.append((*parsed, entry))
-            elif _RESEMBLES_PARTITION.fullmatch(entry.name) and holds_tables(entry.path):
+            elif RESEMBLES_PARTITION.fullmatch(entry.name) and holds_tables(entry.path):
                 faults.append(_misnamed(entry.path, "its name is not a date, month, year or whole number"))
     if len({kind for kind, _, _ in found}) > 1:
         found = [item for item in found if holds_tables(item[2].path)]
@@ -224,7 +188,7 @@ def _domain_folders(root: str, chosen: str | None) -> tuple[str, ...]:
             )
         return (chosen,)
     above, name = os.path.split(root)
-    is_inside = _RESEMBLES_PARTITION.fullmatch(name) or os.path.isfile(f"{above}/par.txt")
+    is_inside = RESEMBLES_PARTITION.fullmatch(name) or os.path.isfile(f"{above}/par.txt")
     return (root, above) if is_inside else (root,)
 
 

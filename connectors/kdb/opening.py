@@ -1,7 +1,6 @@
 """From a path and its options to a source: the database, its logs and its write-down folder."""
 
 import os
-from contextlib import suppress
 
 from ddbmigrate.connectors.access import Access, check_options
 from ddbmigrate.connectors.kdb.database import Database
@@ -10,35 +9,12 @@ from ddbmigrate.connectors.kdb.intraday import WriteDown
 from ddbmigrate.connectors.kdb.layout import Layout, find_layout, is_table
 from ddbmigrate.connectors.kdb.stores import WHOLE_TABLE, Store
 from ddbmigrate.connectors.kdb.tplog import files
-from ddbmigrate.connectors.kdb.tplog.declarations import Declaration, declaration_of, read_schema_file
-from ddbmigrate.connectors.kdb.tplog.store import Logs
 from ddbmigrate.connectors.kdb.transcode import checked_encoding
 from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.records import replace
 
 _OPTIONS = ("encoding", "functions", "intraday", "log", "mixed", "partition", "schema", "segments", "sym")
 _PATH_OPTIONS = ("intraday", "log", "schema", "sym")
-
-
-class _Declarations:
-    """Finds a table's columns in the schema file, and otherwise in the newest partition that has them."""
-
-    def __init__(self, in_file: dict[str, Declaration], database: Database) -> None:
-        self._in_file, self._database = in_file, database
-
-    def __call__(self, table: str) -> Declaration | None:
-        if table in self._in_file:
-            return self._in_file[table]
-        database, empty = self._database, None
-        partitions = [*reversed(database.partitions)] if table in database.partitioned_tables else []
-        for partition in partitions or [WHOLE_TABLE] * (table in database.root_tables):
-            for path in database.paths(partition, table):
-                with suppress(SourceError):  # it may be half-written
-                    part = database.open_part(path)
-                    if part.rows:
-                        return declaration_of(path, part)
-                    empty = empty or declaration_of(path, part)
-        return empty
 
 
 def _with_absolute_paths(access: Access) -> Access:
@@ -66,14 +42,6 @@ def _holds_only_logs(path: str) -> bool:
     return has_log and not os.path.lexists(f"{path}/.d")
 
 
-def _logs(path: str, database: Database, access: Access) -> Logs:
-    encoding, schema = database.domains.encoding, access.options.get("schema")
-    in_file = read_schema_file(schema) if schema and os.path.isfile(schema) else {}
-    if schema and not in_file:
-        database = Database(find_layout(schema, {}), encoding)
-    return Logs(path, access, encoding, _Declarations(in_file, database))
-
-
 def open_source(address: str, access: Access) -> DiskSource:
     path = os.path.abspath(address)
     check_options(access.options, _OPTIONS, path)
@@ -98,7 +66,9 @@ def open_source(address: str, access: Access) -> DiskSource:
     recent: list[Store] = []
     notes: list[str] = []
     if log:
-        logs = _logs(log, database, access)
+        from ddbmigrate.connectors.kdb.tplog.opening import open_logs  # slow to import, and seldom needed
+
+        logs = open_logs(log, database, access)
         if not is_log_itself and WHOLE_TABLE in logs.partitions:
             remedy = "Put the day in its name, as in sym2024.01.02, or leave it out with --exclude."
             raise SourceError(

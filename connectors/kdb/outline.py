@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.faults import MAX_CELL_BYTES, check_size, damaged, huge_cell, unsupported
-from ddbmigrate.connectors.kdb.headers import SERIALIZED, Header
+from ddbmigrate.connectors.kdb.headers import Header
 from ddbmigrate.connectors.kdb.qtypes import Shape
 from ddbmigrate.connectors.kdb.serialized import CUT_SHORT, Decoder, check_nothing_left
+from ddbmigrate.connectors.kdb.signatures import SERIALIZED
 from ddbmigrate.connectors.kdb.storage import File
 from ddbmigrate.connectors.kdb.symbols import Domains, Vocabulary, file_name
 from ddbmigrate.connectors.kdb.transcode import shown_name

@@ -54,3 +54,5 @@ class Store(Protocol):
         self, table: str, part: Slice, wanted: Mapping[str, SourceColumn], start: int, batch_bytes: int
     ) -> Iterator[StoredRows]:
         """Read the wanted columns, which are given under their stored names."""
+
+    def close(self) -> None: ...

@@ -9,7 +9,7 @@ from ddbmigrate.journal.records import RunRecord
 from ddbmigrate.journal.table_journal import TableJournal, entering_run
 from ddbmigrate.mappings.errors import MigrateError
 from ddbmigrate.mappings.units import moment_text
-from ddbmigrate.results.scope import PastRun
+from ddbmigrate.results.history import PastRun
 from ddbmigrate.session import Session
 from ddbmigrate.version import VERSION
 

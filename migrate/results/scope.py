@@ -51,17 +51,3 @@ class Scope:
             return "not known"
         is_share = self.rows_in_source not in (None, self.rows)
         return f"{self.rows:,} of {self.rows_in_source:,}" if is_share else f"{self.rows:,}"
-
-
-@dataclass(frozen=True)
-class PastRun:
-    """This is a run that changed a table or stopped. One day's passes of a sync are listed as one."""
-
-    command: str
-    started: str
-    ended: str | None  # None if it was killed, or still runs
-    version: str
-    passes: int
-    written: int | None  # None where it stopped before it could count
-    removed: int | None
-    error: str | None

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from ddbmigrate.journal.losses import Loss
 from ddbmigrate.pipeline.findings import Finding, UndecidedError
-from ddbmigrate.results.scope import PastRun, Scope
+from ddbmigrate.results.history import PastRun
+from ddbmigrate.results.scope import Scope
 from ddbmigrate.results.tables import WithFindings
 
 

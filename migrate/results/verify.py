@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from ddbmigrate.comparison import RowExample
-from ddbmigrate.results.scope import PastRun, Scope
+from ddbmigrate.results.history import PastRun
+from ddbmigrate.results.scope import Scope
 from ddbmigrate.results.tables import Partitions
 
 

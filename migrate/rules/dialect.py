@@ -13,8 +13,8 @@ MAX_NESTING = 40
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d{1,9})?)?"
 _END = r"(?![\w.])"
-_TOKEN = re.compile(
-    rf"""(?P<space>\s+|--[^\n]*|/\*.*?\*/)
+# It is compiled on first use, since most commands have no expression.
+_TOKEN = rf"""(?sx)(?P<space>\s+|--[^\n]*|/\*.*?\*/)
     |(?P<text>[eE]'(?:[^'\\]|\\.|'')*+'|'(?:[^']|'')*+'|\$(?P<tag>\w*)\$.*?\$(?P=tag)\$)
     |(?P<name>"(?:[^"]|"")*+")
     |(?P<backticked>`\w[\w ]*+`(?![\w.`]))
@@ -30,9 +30,7 @@ _TOKEN = re.compile(
     |(?P<number>(?:\d++\.?\d*+|\.\d+)(?:[eE][-+]?\d+)?[hijf]?{_END})
     |(?P<word>\w+)
     |(?P<unclosed>['"]|/\*|\$\w*\$)
-    |(?P<sign>.)""",
-    re.VERBOSE | re.DOTALL,
-)
+    |(?P<sign>.)"""
 _INFINITE_NUMBERS = {"0w": "CAST('inf' AS DOUBLE)", "0Wh": str(2**15 - 1), "0Wi": str(2**31 - 1)}
 _INFINITE_NUMBERS |= dict.fromkeys(("0W", "0Wj"), str(2**63 - 1))
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -137,7 +135,7 @@ def _tokens(text: str) -> list[_Token]:
         raise UsageError("the SQL holds a NUL, or bytes that are not UTF-8")
     tokens: list[_Token] = []
     awaited: list[str] = []
-    for match in _TOKEN.finditer(text):
+    for match in re.finditer(_TOKEN, text):
         is_slice = match.lastgroup == "clock" and awaited[-1:] == ["]"]
         token = _Token("word", match[0]) if is_slice else _translate(match)
         if token.kind == "sign" and token.sql in _CLOSERS:

@@ -18,7 +18,7 @@ import msgspec
 import platformdirs
 
 from ddbmigrate.connectors.access import Workers
-from ddbmigrate.connectors.files.archives import seven_zip, tar
+from ddbmigrate.connectors.files.archives import seven_zip
 from ddbmigrate.connectors.files.archives.members import Member
 from ddbmigrate.connectors.files.data_file import DataFile, changed_meanwhile, check_unchanged, reading
 from ddbmigrate.connectors.files.scratch import RangeReader, Scratch, SharedScratch
@@ -35,6 +35,8 @@ class _Unpacked(NamedTuple):
 
 
 def _unpack(file: DataFile, encoding: str | None, scratch: Scratch) -> _Unpacked:
+    from ddbmigrate.connectors.files.archives import tar  # slow to import
+
     with reading(file):
         is_7z = file.extension == "7z"
         members, start = seven_zip.unpack(file, scratch) if is_7z else tar.unpack(file, scratch, encoding)

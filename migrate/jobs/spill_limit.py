@@ -1,9 +1,13 @@
 """This keeps a database's rows on disk within `--spill-limit`, by marking the tables that are too large."""
 
+import shutil
 from collections.abc import Sequence
 
 from ddbmigrate.connectors.source import Summarising
+from ddbmigrate.jobs.table_load import TableLoad
+from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.records import replace
+from ddbmigrate.mappings.units import bytes_text
 from ddbmigrate.pipeline.copies import NoRoom
 from ddbmigrate.pipeline.executor import Allowance
 from ddbmigrate.pipeline.inputs import SliceRange
@@ -42,6 +46,24 @@ class SpillRoom:
         if copies := whole.input.copies:
             source = replace(whole.input, copies=replace(copies, room=self._room))
             next(source.source_batches(whole.slice, source.fetched_columns, self._executor), None)
+
+
+def check_room(session: Session, load: TableLoad, needed: int, problem: str) -> None:
+    """Stop if the rows that must be compared do not fit the room that they may take.
+
+    Unless the user has set a limit, that is half of the free disk: there is no other way to compare them.
+    """
+    room = session.spill_limit
+    if "spill_limit" not in session.options:
+        folder = next(each for each in load.journal.folder.parents if each.exists())
+        free = min(shutil.disk_usage(each).free for each in (folder, session.executor.scratch))
+        room = max(room, free // 2)
+    if needed > room:
+        raise UsageError(
+            f"{problem}. Comparing them takes {bytes_text(needed)}, and the limit is {bytes_text(room)}",
+            f"table {load.name}",
+            f"Nothing was written. If the disk has room, give --spill-limit {needed * 11 // 10**7 + 1}MB.",
+        )
 
 
 def sampling(request: TableRequest) -> TableRequest:

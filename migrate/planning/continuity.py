@@ -122,6 +122,14 @@ def is_adopting(request: TableRequest, state: TableState) -> bool:
     return request.settings.mode == "adopt" and state.existing is not None and not is_ours
 
 
+def is_appending_again(request: TableRequest, state: TableState) -> bool:
+    """Tell whether this is an append of a live source that the table has had before, with the same filter."""
+    had = {(record.source_key, record.asked) for record in state.slices}
+    is_done = state.record is not None and state.record.phase == "done"
+    is_append = request.mode == "append" and request.is_live and not request.is_syncing
+    return is_append and is_done and all((source.place, source.where) in had for source in request.inputs)
+
+
 def check_belongs(request: TableRequest, state: TableState, target: Target) -> None:
     """Refuse a table that is gone or altered, and in mode `create` one that this migration did not make."""
     record, existing = state.record, state.existing

@@ -11,23 +11,16 @@ from ddbmigrate.jobs.consent import Consent
 from ddbmigrate.jobs.load import overwrite
 from ddbmigrate.jobs.load.checks import check_values, copies_among, merge_findings
 from ddbmigrate.jobs.load.preparing import compares_whole
-from ddbmigrate.jobs.load.streaming import (
-    is_continuing,
-)
+from ddbmigrate.jobs.load.streaming import is_continuing
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.losses import Decision, removed_rows
 from ddbmigrate.journal.state import place_of
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
-from ddbmigrate.pipeline.findings import (
-    NOTHING_WRITTEN,
-    Finding,
-    stop_if_undecided,
-    undecided,
-)
+from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, Finding, stop_if_undecided, undecided
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.planning.continuity import is_adopting
+from ddbmigrate.planning.continuity import is_adopting, is_appending_again
 from ddbmigrate.session import Session
 
 
@@ -42,11 +35,7 @@ class Decided(Struct, frozen=True):
     compared: Reconciled | None
     removals: Sequence[str]
     additions: Sequence[str]
-
-    @property
-    def is_streamed(self) -> bool:
-        request = self.load.request
-        return request.is_streamed and bool(self.ranges) and not (self.compared or request.replaces_rows)
+    streamed: Sequence[SliceRange]  # of the ranges, those that are written as they are read
 
     @property
     def grown(self) -> list[int]:
@@ -80,20 +69,33 @@ def decide(session: Session, loads: Sequence[TableLoad], consent: Consent) -> li
             stop_if_undecided(
                 findings, NOTHING_WRITTEN
             )  # or the rows of a slice that is held would seem lost
-        if load in compared:
-            found = _compare(session, load, own, consent, is_whole=load in whole)
+        streamed = [] if load in whole else _streamed(session, load, own, is_compared=load in compared)
+        if load in compared and not (streamed and streamed == own):
+            rest = [each for each in own if each not in streamed]
+            found = _compare(session, load, rest, consent, is_whole=load in whole)
             stop_if_undecided(merges := _merge_findings(session, load, found), NOTHING_WRITTEN)
             findings += [*found.findings, *merges]
             held.update(found.held)
             reads = zip(found.ranges, found.change.slices, strict=True)
-            own = [each for each, read in reads if read.spilled or read.direct]
+            own = [each for each, read in reads if read.spilled or read.direct] + streamed
             if is_adopting(load.request, load.state):
                 removals, additions = _adoption(session, load, found)
         if not load.request.is_syncing:  # a sync holds back only the slices that a finding is about
             stop_if_undecided(findings, NOTHING_WRITTEN)
         left_out = [copy for copy in copies if copy.slice.name not in held]
-        decided.append(Decided(load, own, left_out, findings, held, found, removals, additions))
+        decided.append(Decided(load, own, left_out, findings, held, found, removals, additions, streamed))
     return decided
+
+
+def _streamed(
+    session: Session, load: TableLoad, ranges: list[SliceRange], *, is_compared: bool
+) -> list[SliceRange]:
+    """Return the ranges to stream: those of a large live table that no comparison has to see."""
+    if load.request.replaces_rows or not load.request.is_streamed:
+        return []
+    from ddbmigrate.jobs.load.overlap import unshared_ranges  # which smaller tables need not wait for
+
+    return unshared_ranges(session, load, ranges) if is_compared else ranges
 
 
 def _needs_comparing(load: TableLoad) -> bool:
@@ -125,6 +127,7 @@ def _compare(
         return compare(session, load, ranges, decision)
     else:
         keeps = decision.choice == "keep" or load.request.mode == "upsert"
+        keeps |= is_appending_again(load.request, load.state)
         applied = Decision("keep" if keeps else None, None)
     found = compare(session, load, ranges, applied)
     assert found.change.table is not None

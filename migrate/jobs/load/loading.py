@@ -113,7 +113,7 @@ def run_loads(
                     Proposal(tables, removals, [text for each in work for text in each.additions])
                 )
             queued = _enqueue(session, work, options.replay)
-        if not any(each.is_streamed for each in work):
+        if not any(each.streamed for each in work):
             snapshot.end()
         outcomes = _write(session, work, queued, options, load_again)
     # Rows that an interrupted run read are of another moment than those that this one has.
@@ -152,7 +152,7 @@ def _write(
 ) -> list[Loaded]:
     """Write what is enqueued, and then each streamed table as it is read."""
     writes = [
-        replace(each.load.to_write(ranges), is_partial=each.is_streamed)
+        replace(each.load.to_write(ranges), is_partial=bool(each.streamed))
         for each, (ranges, _) in zip(work, queued, strict=True)
     ]
     before = [_written(each.load, write.ranges) for each, write in zip(work, writes, strict=True)]
@@ -164,9 +164,9 @@ def _write(
         work, queued, writes, written, before, strict=True
     ):
         findings = [*each.findings, *findings, *done.findings]
-        if each.is_streamed:
+        if each.streamed:
             write = replace(write, plan=replace(write.plan, design=done.design))
-            in_order = each.ranges[:: -1 if options.newest_first else 1]
+            in_order = each.streamed[:: -1 if options.newest_first else 1]
             try:
                 added, done = write_stream(session, each.load, in_order, write, rate)
             except PlanAgain:
@@ -184,7 +184,7 @@ def _written(load: TableLoad, ranges: Mapping[int, SliceRange]) -> int:
 
 def _as_dry_run(decided: Decided) -> Loaded:
     load, compared = decided.load, decided.compared
-    rows = compared.change.rows_to_write if compared else None
+    rows = compared.change.rows_to_write if compared and not decided.streamed else None
     if gained := total_rows(each for slice_id in decided.grown for each in load.slices.grown[slice_id]):
         rows = gained + (rows or total_rows(decided.ranges) or 0)
     return _loaded(
@@ -206,7 +206,7 @@ def _enqueue(
     findings: dict[TableLoad, list[Finding]] = {each.load: [] for each in work}
     known = {each.load: dict(each.load.slices.known) for each in work}
     appended = {
-        each.load: [] if each.is_streamed else each.ranges
+        each.load: [] if each.streamed else each.ranges
         for each in work
         if not (each.compared or each.load.request.replaces_rows)
     }

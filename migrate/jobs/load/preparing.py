@@ -136,6 +136,7 @@ def compares_whole(request: TableRequest, state: TableState) -> bool:
     ends_keeping = request.is_syncing and state.is_keeping and bool(request.settings.mirror_deletions)
     return (
         continuity.is_adopting(request, state)
+        or continuity.is_appending_again(request, state)
         or ends_keeping
         or (request.is_live and bool(state.moved or is_unsure))
     )

@@ -55,6 +55,7 @@ def is_continuing(load: TableLoad) -> bool:
     filters = {each.place: each.where for each in request.inputs}
     return (
         bool(state.record and state.record.phase != "done" and not (match.outdated or match.gone))
+        and (load.plan.keys_are_unique or not load.plan.has_moving_keys)
         and all(filters.get(record.source_key, "") == record.asked for record in state.slices)
         and not any(state.rows_of_others(request.own_sources).values())
     )

@@ -83,6 +83,17 @@ class Comparison(Struct, frozen=True, eq=False, dict=True):
         """Yield one side's rows of every scope that differs."""
         return (rows for key in self.successors for rows in side(self.differ, self.diffs[key]))
 
+    def without_corrections(self) -> "Comparison":
+        """Return the comparison in which each changed row counts as present, so that its old form stays."""
+        numbers = np.concatenate([np.empty(0, np.int64), *self.successors.values()])
+        diffs, first = dict(self.diffs), 0
+        for key in self.successors:
+            is_present, arriving = diffs[key].is_present.copy(), self.arriving(key)
+            is_present[~is_present] = np.isin(np.arange(first, first + arriving), numbers)
+            diffs[key], first = replace(diffs[key], is_present=is_present), first + arriving
+        orphans = {key: np.full_like(own, NO_SUCCESSOR) for key, own in self.successors.items()}
+        return replace(self, diffs=diffs, successors=orphans)
+
     def is_corrected(self, key: Key | None) -> Mask:
         return self.successors[key] != NO_SUCCESSOR
 

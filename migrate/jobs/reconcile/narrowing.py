@@ -3,7 +3,6 @@
 A first reading sums up each bucket of rows on both sides. A second keeps the buckets whose sums differ.
 """
 
-import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,14 +12,12 @@ from msgspec import Struct
 
 from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide
 from ddbmigrate.jobs.reconcile.sieve import Sieve
-from ddbmigrate.jobs.spill_limit import COPIES
+from ddbmigrate.jobs.spill_limit import COPIES, check_room
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.mappings.buffers import Mask, Numbers
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import Digest
-from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.records import replace
-from ddbmigrate.mappings.units import bytes_text
 from ddbmigrate.pipeline.conversion import typed_batches
 from ddbmigrate.pipeline.executor import Executor, Task
 from ddbmigrate.pipeline.findings import stop_if_undecided
@@ -81,8 +78,13 @@ def read_differences(
             key: mask | differing[key] | (attempt == 1 and differing[key].any()) | (attempt == 2)
             for key, mask in passing.items()
         }
-        _check_room(session, load, reading, passing)
-        _remove_files(load.journal.folder, reading)
+        counts = {key: totals[0] for key, totals in reading.totals.items()}
+        rows = sum(int(each[passing.get(key, slice(None))].sum()) for key, each in counts.items())
+        needed = COPIES * reading.size * rows // max(sum(int(each.sum()) for each in counts.values()), 1)
+        problem = f"{rows:,} of its source's rows lie in groups that the table does not have exactly"
+        check_room(session, load, needed, problem)
+        for name in (name for spilled in reading.spilled.values() for name in spilled.files):
+            (load.journal.folder / name).unlink(missing_ok=True)
         reading = _read(load, ranges, executor, replace(sieve, passing=passing), remedy, keeps_rows=True)
         if not is_exact:
             break
@@ -104,37 +106,6 @@ def _side(load: TableLoad, executor: Executor, remedy: str, reading: _Reading, s
 def _differing(ours: _Totals, theirs: _Totals, passing: Mapping[Key | None, Mask]) -> dict[Key | None, Mask]:
     """Say which of the buckets that do not pass yet are not alike."""
     return {key: (theirs[key] != ours.get(key, 0)).any(axis=0) & ~mask for key, mask in passing.items()}
-
-
-def _check_room(
-    session: Session, load: TableLoad, reading: _Reading, passing: Mapping[Key | None, Mask]
-) -> None:
-    """Stop if the rows that pass, and the target's forms of them, do not fit the room that they may take.
-
-    Unless the user has set a limit, that is half of the free disk: there is no other way to compare them.
-    """
-    room = session.spill_limit
-    if "spill_limit" not in session.options:
-        folder = next(each for each in load.journal.folder.parents if each.exists())
-        room = max(
-            room, min(shutil.disk_usage(each).free for each in (folder, session.executor.scratch)) // 2
-        )
-    counts = {key: totals[0] for key, totals in reading.totals.items()}
-    rows = sum(int(each[passing.get(key, slice(None))].sum()) for key, each in counts.items())
-    needed = COPIES * reading.size * rows // max(sum(int(each.sum()) for each in counts.values()), 1)
-    if needed > room:
-        raise UsageError(
-            f"{rows:,} of its source's rows lie in groups that the table does not have exactly."
-            f" Comparing them takes {bytes_text(needed)} of disk, and the limit is {bytes_text(room)}",
-            f"table {load.name}",
-            f"Nothing was written. If the disk has room, give --spill-limit {needed * 11 // 10**7 + 1}MB.",
-        )
-
-
-def _remove_files(folder: Path, reading: _Reading) -> None:
-    for spilled in reading.spilled.values():
-        for name in spilled.files:
-            (folder / name).unlink(missing_ok=True)
 
 
 def _read(

@@ -25,9 +25,15 @@ from ddbmigrate.journal.records import Phase, SliceDetails, SliceRecord
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import StateError, UsageError
 from ddbmigrate.mappings.records import replace
+from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.planning.continuity import check_move_is_borne_out, is_adopting, loaded_columns
+from ddbmigrate.planning.continuity import (
+    check_move_is_borne_out,
+    is_adopting,
+    is_appending_again,
+    loaded_columns,
+)
 from ddbmigrate.planning.matching import check_no_other_work, read_again_by
 from ddbmigrate.session import Session
 from ddbmigrate.settings import Deletions
@@ -226,6 +232,10 @@ def reconcile_table(
     losses = loss_rules.judge(comparison.losses(), decision, target.rows)
     fate, given_up = loss_rules.fate_of(losses), loss_rules.columns_given_up(losses)
     table = compare(given_up) if given_up else table
+    changed = comparison.corrected if is_appending_again(load.request, state) else 0
+    table = replace(table, comparison=comparison.without_corrections()) if changed else table
     found = table.reconciled(session.target.address, table.comparison.going(fate), decision.after(fate))
     losses, notes = table.comparison.outcome(losses)
+    if changed:
+        notes.append(f"{counted(changed, 'row')} changed in the source; `ddbmigrate sync` brings that over")
     return replace(found, losses=losses, notes=notes)

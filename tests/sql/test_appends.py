@@ -1,0 +1,179 @@
+"""A live table is added to a table that has rows: within the spill limit, and each row once."""
+
+import subprocess
+import time
+
+import pytest
+
+import ddbmigrate
+from ddbmigrate.mappings.errors import Interrupted
+from tests.destinations import COMMAND, command_json
+from tests.sql.following import assert_same, create_orders, synced
+from tests.sql.test_kills import tables_in_journal
+from tests.sql.test_streams import COLUMNS, DiskWatcher, Watcher, one_statement, small_slices, trades  # noqa: F401
+
+ROWS, LIMIT = 16_000, 220_000
+OTHERS = list(range(-500, 0))
+
+
+@pytest.fixture
+def large(new_database):
+    return trades(new_database("mysql"), ROWS)
+
+
+def fill(new_database, destination, change="id = -id", name="trades", **options):
+    """Give the target 500 rows of another database, in the partitions that ours go to."""
+    theirs = trades(new_database("mysql"), 500)
+    theirs.run(f"UPDATE trades SET {change}")
+    ddbmigrate.load(theirs.address, destination.address, table="trades", as_name=name, **options)
+
+
+@pytest.mark.parametrize(("engine", "kind"), [("PKEY", "table"), ("OLAP", "table"), ("OLAP", "view")])
+def test_an_append_ten_times_the_limit_stays_within_it(
+    new_database, large, on_stage, tmp_path, monkeypatch, engine, kind
+):
+    chosen = one_statement(large, kind) if kind == "view" else {"table": "trades"}
+    fill(new_database, on_stage, name=chosen["table"], engine=engine, partition_by="DATE:day")
+    watcher = DiskWatcher(tmp_path, monkeypatch)
+    options = chosen | {"mode": "append", "spill_limit": LIMIT, "progress": watcher}
+    assert ddbmigrate.load(large.address, on_stage.address, **options).rows == ROWS
+    assert on_stage.values(chosen["table"], "id") == [*OTHERS, *range(1, ROWS + 1)]
+    assert on_stage.rows(chosen["table"]).nbytes > 10 * LIMIT >= 10 * watcher.most > 0
+    assert ddbmigrate.verify(large.address, on_stage.address, **chosen).equal
+
+
+@pytest.mark.mysql
+def test_an_append_that_is_killed_twice_adds_each_row_once(new_database, large, destination):
+    fill(new_database, destination, engine="OLAP", partition_by="DATE:day")
+    arguments = ["load", large.address, destination.address, "-t", "trades", "--mode", "append"]
+    arguments += ["--spill-limit", "1MB"]
+    for rows in (1000, 6000):
+        with subprocess.Popen(
+            [COMMAND, *arguments, "--rate-limit", "8000"], stdin=subprocess.DEVNULL
+        ) as child:
+            while child.poll() is None and sum(each.loaded for each in tables_in_journal(destination)) < rows:
+                time.sleep(0.05)
+            child.kill()
+    assert 0 < command_json(*arguments)["rows"] < ROWS - 5000
+    assert destination.values("trades", "id") == [*OTHERS, *range(1, ROWS + 1)]
+
+
+def test_an_appended_view_that_is_cut_short_goes_on(new_database, large, on_stage):
+    options = one_statement(large, "view") | {"mode": "append"}
+    fill(new_database, on_stage, name="flat", engine="OLAP", partition_by="DATE:day")
+
+    def interrupt(rows):
+        if rows > 3000:
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted):
+        ddbmigrate.load(
+            large.address, on_stage.address, progress=Watcher(interrupt), spill_limit=LIMIT, **options
+        )
+    assert 500 < on_stage.rows("flat").num_rows < ROWS
+    ddbmigrate.load(large.address, on_stage.address, **options)
+    assert on_stage.values("flat", "id") == [*OTHERS, *range(1, ROWS + 1)]
+
+
+@pytest.mark.parametrize("engine", ["PKEY", "OLAP"])
+def test_rows_that_the_table_has_from_elsewhere_are_taken_over(
+    new_database, large, destination, tmp_path, monkeypatch, engine
+):
+    fill(new_database, destination, "id = id", engine=engine, partition_by="DATE:day")
+    watcher = DiskWatcher(tmp_path, monkeypatch)
+    options = {"table": "trades", "mode": "append", "spill_limit": 2 * LIMIT, "progress": watcher}
+    ddbmigrate.load(large.address, destination.address, **options)
+    assert_same(large, destination, "trades", COLUMNS)
+    assert watcher.most <= 2 * LIMIT
+    assert ddbmigrate.verify(large.address, destination.address, table="trades").equal
+
+
+@pytest.mark.parametrize(
+    ("engine", "change", "kind"),
+    [("PKEY", "qty = 0", "duplicate-key"), ("OLAP", "qty = IF(id > 40, 0, id)", "duplicate-rows")],
+)
+def test_a_clash_stops_it_before_any_row(new_database, large, on_stage, engine, change, kind):
+    fill(new_database, on_stage, change, engine=engine, partition_by="DATE:day")
+    options = {"table": "trades", "mode": "append", "spill_limit": LIMIT, "newest_first": True}
+    with pytest.raises(ddbmigrate.UndecidedError) as stopped:
+        ddbmigrate.load(large.address, on_stage.address, **options)
+    assert [finding.kind for finding in stopped.value.findings] == [kind]
+    assert on_stage.rows("trades").num_rows == 500
+
+
+def test_slices_that_must_be_compared_and_do_not_fit_stop_it(new_database, large, on_stage):
+    fill(
+        new_database,
+        on_stage,
+        "id = -30 * id; UPDATE trades SET id = -id",
+        partition_by="none",
+        engine="PKEY",
+    )
+    with pytest.raises(ddbmigrate.UsageError, match="the limit is 220 KB"):
+        ddbmigrate.load(large.address, on_stage.address, table="trades", mode="append", spill_limit=LIMIT)
+    assert on_stage.rows("trades").num_rows == 500
+
+
+def test_rows_are_merged_by_a_key_that_the_source_lacks_within_the_limit(
+    large, on_stage, tmp_path, monkeypatch
+):
+    large.run("UPDATE trades SET qty = 5 WHERE id = 9000")  # on another day than row 5
+    watcher = DiskWatcher(tmp_path, monkeypatch)
+    options = {"table": "trades", "mode": "upsert", "primary_key": "qty", "partition_by": "DATE:day"}
+    options |= {"spill_limit": LIMIT, "progress": watcher}
+    with pytest.raises(ddbmigrate.UndecidedError, match="duplicate-key"):
+        ddbmigrate.load(large.address, on_stage.address, **options)
+    ddbmigrate.load(large.address, on_stage.address, accept="duplicate-key", **options)
+    assert on_stage.values("trades", "id") == [n for n in range(1, ROWS + 1) if n != 5]
+    assert 0 < watcher.most <= LIMIT
+
+
+@pytest.mark.parametrize("limit", [None, 20_000])
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_another_append_adds_only_the_new_rows(new_database, destination, key, limit):
+    database = create_orders(new_database("mysql"), key=key)
+    database.analyse("orders")
+
+    def append():
+        (table,) = ddbmigrate.load(
+            database.address, destination.address, mode="append", spill_limit=limit
+        ).tables
+        return table.loaded_now, " ".join(table.plan.notes)
+
+    assert (append()[0], append()[0]) == (20, 0)
+    database.run("INSERT INTO orders VALUES (21, '2024-03-01', 1, now()), (-1, '2024-01-01', 1, NULL)")
+    assert (append()[0], append()[0]) == (2, 0)
+    assert_same(database, destination)
+    database.run(
+        """UPDATE orders SET qty = 0, changed = changed WHERE id = 3; DELETE FROM orders WHERE id = 4;
+        INSERT INTO orders VALUES (22, '2024-01-01', 1, '2024-05-01')"""
+    )
+    rows, notes = append()
+    assert (
+        rows == 1
+        and "1 row changed in the source" in notes
+        and "1 row that the source no longer has" in notes
+    )
+    assert destination.values("orders", "id") == [-1, *range(1, 23)]
+    assert destination.bag("orders", "id", "qty")[3, 3] == 1
+    assert append()[0] == 0
+    (held,) = ddbmigrate.sync(database.address, destination.address).tables
+    assert [(loss.count, loss.fate) for loss in held.losses] == [(1, "held")]
+    synced(database.address, destination)
+    assert_same(database, destination)
+    assert ddbmigrate.verify(database.address, destination.address).equal
+
+
+def test_another_append_leaves_a_row_that_has_moved_where_it_is(new_database, destination):
+    database = create_orders(new_database("mysql"))
+    places = database.address, destination.address
+    ddbmigrate.load(*places, partition_by="DATE:day")
+    database.run(
+        """UPDATE orders SET day = '2024-02-01' WHERE id = 3;
+        INSERT INTO orders VALUES (21, '2024-02-01', 1, now())"""
+    )
+    assert [ddbmigrate.load(*places, mode="append").rows for _ in range(2)] == [1, 0]
+    assert destination.values("orders", "id") == list(range(1, 22))
+    synced(database.address, destination)
+    assert_same(database, destination)
+    assert ddbmigrate.verify(*places).equal

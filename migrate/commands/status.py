@@ -15,6 +15,7 @@ from ddbmigrate.connectors.registry import open_target
 from ddbmigrate.journal.database import FILE_NAME, Journal
 from ddbmigrate.journal.records import TableRecord
 from ddbmigrate.journal.rejects_file import rejects_path
+from ddbmigrate.journal.slices import row_totals
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.errors import StateError
 from ddbmigrate.mappings.units import moment_text
@@ -105,7 +106,7 @@ def _table(journal: TableJournal, record: TableRecord, holders: dict[str, str]) 
     left = [write for write in writes if not write.is_done]
     pending_keys = {write.key for write in left}
     name = (record.replaces or record.design).name
-    totals = journal.totals()
+    totals = row_totals(journal)
     positions = list(journal.positions().values())
     current_to = min((p.current_to for p in positions if p.current_to is not None), default=None)
     rounds = [ended for p in positions if (ended := (p.state.get("progress") or {}).get(ROUND_ENDED))]

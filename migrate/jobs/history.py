@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from msgspec import structs
 
 from ddbmigrate.journal.records import RunRecord
-from ddbmigrate.journal.table_journal import TableJournal, entering_run
+from ddbmigrate.journal.runs import entering_run, read_runs, save_runs
+from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.errors import MigrateError
 from ddbmigrate.mappings.units import moment_text
 from ddbmigrate.results.history import PastRun
@@ -45,7 +46,7 @@ def record_run(
     """
     if session.journal.is_private or not journal.record():
         return
-    last = journal.runs(last=2)
+    last = read_runs(journal, last=2)
     runs = [each for each in last if not (each.started == session.started and each.written is None)]
     run = RunRecord(
         command, session.started, time.time(), VERSION, 1, written, removed, error and _summary(error)
@@ -63,11 +64,11 @@ def record_run(
             run = structs.replace(earlier, ended=run.ended, **sums)
         runs.append(run)
     if runs != last:
-        journal.save_runs(runs, len(last))
+        save_runs(journal, runs, len(last))
 
 
 def past_runs(journal: TableJournal) -> list[PastRun]:
-    runs = [run for run in journal.runs() if run.error or not run.ended or run.written is not None]
+    runs = [run for run in read_runs(journal) if run.error or not run.ended or run.written is not None]
 
     def remark(run: RunRecord) -> str | None:
         if run.ended:

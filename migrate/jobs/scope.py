@@ -10,6 +10,7 @@ from msgspec import structs
 
 from ddbmigrate.connectors.source import Damage, Scanning
 from ddbmigrate.jobs.chosen_tables import ChosenTable
+from ddbmigrate.journal.slices import row_totals
 from ddbmigrate.mappings.kinds import ACCEPTING
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted, listed
@@ -76,7 +77,7 @@ def recorded_scope(
     places = {(session.key_of(source), name) for source in chosen.sources}
     sources = [record for place, record in journal.sources().items() if place in places]
     names = {id_: each for place in places for id_, each in journal.slice_ids(place)}
-    loaded, totals = set(names.values()), journal.totals(names)
+    loaded, totals = set(names.values()), row_totals(journal, names)
     skipped = {each: rows for record in sources for each, rows in record.skipped.items()}
     left_out = {each: skipped.get(each) for each in (*skipped, *present) if each not in loaded}
     settings = next((record.settings for record in sources if record.settings), chosen.settings)

@@ -15,6 +15,7 @@ from ddbmigrate.connectors.access import unknown_name
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.records import TableRecord
+from ddbmigrate.journal.removals import fence_removals, removing
 from ddbmigrate.journal.state import TableState, place_of, read_state
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.convert import can_convert, convert, render
@@ -139,7 +140,7 @@ class _Copy(Struct, frozen=True):
     def bring_over(self, key: Key | None) -> Key | None:
         """Make one scope of the copy equal to the table's, and prove it. It is safe to repeat."""
         scope, names = scope_at(self.old, key), self.old.names
-        self.journal.fence_removals(self.target, json.dumps(key))
+        fence_removals(self.journal, self.target, json.dumps(key))
         if self.target.count(self.new, scope):
             if digest_of(self._converted(key), names) == digest_of(self.target.read(self.new, scope), names):
                 return key
@@ -154,7 +155,7 @@ class _Copy(Struct, frozen=True):
             for rows in filter(len, self._converted(key)):
                 ticket = writer.upload(self.new, scope, rows)
                 # Recorded as a removal is, so that the next try waits until the batch can no longer land.
-                with self.journal.removing(self.target, key) as announce:
+                with removing(self.journal, self.target, key) as announce:
                     assert announce is not None
                     announce(ticket)
                     try:

@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct, field, structs
 
 from ddbmigrate.journal.records import Deletion, Position, SliceRecord, SourceKey, SourceRecord, TableRecord
-from ddbmigrate.journal.table_journal import Share, TableJournal
+from ddbmigrate.journal.slices import add_slices, count_rows, remove_slices, save_extent, withdraw_rejects
+from ddbmigrate.journal.table_journal import TableJournal
+from ddbmigrate.journal.writes import NewWrite, add_writes, confirm_writes, save_written
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import MigrateError, StateError
 from ddbmigrate.pipeline.conversion import Tally
@@ -93,10 +95,10 @@ def enqueue(journal: TableJournal, change: Change, *, durable: bool = False) -> 
             journal.move_source(*change.moved)
         for source, record in change.sources.items():
             journal.save_source(source, record) if record else journal.remove_source(source)
-        journal.remove_slices(change.forget)
-        journal.save_written(change.taken_over)
+        remove_slices(journal, change.forget)
+        save_written(journal, change.taken_over)
         for slice_id in change.reread:
-            journal.withdraw_rejects(slice_id)
+            withdraw_rejects(journal, slice_id)
         check_reject_limit(journal, sum(read.tally.rejected for read in change.slices), change.max_rejects)
         removed = sum(_edit_scope(journal, key, edit) for key, edit in change.scopes.items())
         if removes and (lost := removed - change.rows_to_write - change.may_lose) > 0:
@@ -126,16 +128,16 @@ def _edit_scope(journal: TableJournal, key: Key | None, edit: ScopeEdit) -> int:
     if removal:
         deletion = None if removal.keys is None else Deletion(removal.keys, removal.rows_left)
         record = structs.replace(record, must_clear=True, deletion=deletion)
-        journal.confirm_writes(key)
-        journal.add_spilled(None, {key: removal.put_back} if removal.put_back else {})
+        confirm_writes(journal, key)
+        add_writes(journal, [NewWrite(None, key, removal.put_back)] if removal.put_back else [])
     journal.save_scope(key, record)
     return rows - staying
 
 
 def _add_slices(journal: TableJournal, reads: Sequence[SliceRead]) -> list[int]:
     """Record the slices and where their rows go, in few statements, since there may be a million."""
-    new_ids = iter(journal.add_slices([_counted(read) for read in reads if not read.record.id]))
-    ids, shares = [read.record.id or next(new_ids) for read in reads], list[Share]()
+    new_ids = iter(add_slices(journal, [_counted(read) for read in reads if not read.record.id]))
+    ids, writes = [read.record.id or next(new_ids) for read in reads], list[NewWrite]()
     for slice_id, read in zip(ids, reads, strict=True):
         placed = sum(map(rows_in, read.spilled.values())) + sum(read.present.values())
         if read.tally.kept != placed:
@@ -143,13 +145,13 @@ def _add_slices(journal: TableJournal, reads: Sequence[SliceRead]) -> list[int]:
                 journal, f"{read.record.name} gave {read.tally.kept:,} rows, and {placed:,} have a place"
             )
         if read.has_grown:
-            journal.save_extent(read.record)
+            save_extent(journal, read.record)
         if read.tally.rejects or (read.record.id and read.tally.read):
-            journal.count(slice_id, read.tally)
-        shares += [Share(slice_id, key, blocks) for key, blocks in read.spilled.items()]
-        shares += [Share(slice_id, key, written=rows) for key, rows in read.present.items()]
-        shares += [Share(slice_id, key, None, start, stop) for key, start, stop in read.direct]
-    journal.add_shares(shares)
+            count_rows(journal, slice_id, read.tally)
+        writes += [NewWrite(slice_id, key, blocks) for key, blocks in read.spilled.items()]
+        writes += [NewWrite(slice_id, key, written=rows) for key, rows in read.present.items()]
+        writes += [NewWrite(slice_id, key, None, start, stop) for key, start, stop in read.direct]
+    add_writes(journal, writes)
     return ids
 
 

@@ -298,7 +298,7 @@ def fetch_small(jobs: Iterable[Sequence[SliceRange]], executor: Executor) -> Non
     small = (whole for ranges in jobs if executor.is_local and are_small(ranges) for whole in ranges)
     live = [r for r in small if r.input.is_live and not r.input.table.repeatable]
     unread = [r for r in live if r.input.copies and r.slice.name not in r.input.copies.held]
-    list(executor.map_small(partial(executor.retrying, fetch), unread))
+    list(executor.map_small(lambda whole: executor.retrying(fetch, whole), unread))
 
 
 def total_rows(ranges: Iterable[SliceRange]) -> int | None:

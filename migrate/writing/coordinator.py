@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from ddbmigrate.connectors.target import Target, Ticket
 from ddbmigrate.journal.change import check_reject_limit
 from ddbmigrate.journal.records import Advance, Intent, PartitionInsert, PendingWrite, ScopeRecord
+from ddbmigrate.journal.removals import removing
 from ddbmigrate.journal.table_journal import TableJournal
+from ddbmigrate.journal.writes import save_advances
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.errors import CountMismatch, TargetError
 from ddbmigrate.pipeline import batch_files
@@ -58,7 +60,7 @@ class Coordinator:
         if (record := self._journal.scope(key)).must_clear:
             scope, deletion = scope_at(self.design, key), record.deletion
             left = deletion.rows_left if deletion else 0
-            with self._journal.removing(self._target, key) as announce:
+            with removing(self._journal, self._target, key) as announce:
                 if (rows := self._target.count(self.design, scope)) not in (left, record.rows):
                     problem = (
                         f"it held {record.rows:,} rows when it was to be cleared, and holds {rows:,} now"
@@ -168,7 +170,7 @@ class Coordinator:
         with self._journal.transaction():
             record = _without(self._journal.scope(key), insert.ticket, insert.rows - stored)
             self._journal.save_scope(key, replace(record, rows=record.rows + stored))
-            self._journal.advance(insert.advances)
+            save_advances(self._journal, insert.advances)
             for advance in insert.advances:
                 self._partition_rows[key].update(dict(advance.ahead))
         log.info("%s: wrote %d rows", self._place(key), insert.rows)
@@ -249,7 +251,7 @@ class Coordinator:
     def _record(self, key: Key | None, record: ScopeRecord, advances: Sequence[Advance]) -> None:
         with self._journal.transaction():
             self._journal.save_scope(key, record)
-            self._journal.advance(advances)
+            save_advances(self._journal, advances)
         if (offered := self._offered.pop(key, ())) and advances:
             self._findings[key] = add_up([*self._findings.get(key, ()), *offered])
 

@@ -8,7 +8,9 @@ from msgspec import structs
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.change import Change, SliceRead, enqueue
 from ddbmigrate.journal.records import PendingWrite, ScopeRecord, SliceDetails, SliceRecord
+from ddbmigrate.journal.slices import count_rows, save_details
 from ddbmigrate.journal.state import TableState
+from ddbmigrate.journal.writes import NewWrite, add_writes, remove_writes, rewind
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.errors import CountMismatch, StateError
 from ddbmigrate.pipeline.conversion import Tally
@@ -62,11 +64,10 @@ def _recount(
     """
     journal, counts = state.journal, target_counts(target, executor, design)
     doubtful: dict[Key | None, list[PendingWrite]] = {key: [] for key in keys}
-    for write in state.writes:
-        if write.key in doubtful and (write.written_at or not write.is_done):
-            doubtful[write.key].append(write)
+    in_doubt = [w for w in state.writes if w.key in doubtful and (w.written_at or not w.is_done)]
+    for write in in_doubt:
+        doubtful[write.key].append(write)
     records = {record.id: record for record in state.slices}
-    unsure = {write.slice_id for writes in doubtful.values() for write in writes if write.slice_id}
     source = next(iter(state.sources), ("", ""))
     stray = SliceRecord(
         0, *source, _REMOVED_SLICE, None, None, "?", None, details=SliceDetails(is_unsure=True)
@@ -85,19 +86,18 @@ def _recount(
         if (unclaimed := rows + rows_in(missing[key]) - settled) > 0:
             reads.append(SliceRead(owner, Tally(unclaimed), present={key: unclaimed}))
     with journal.transaction(durable=True):
-        journal.remove_writes(write for writes in doubtful.values() for write in writes)
-        for write in (
-            write for writes in doubtful.values() for write in writes if write.slice_id and write.blocks
-        ):
-            journal.count(write.slice_id or 0, Tally(-rows_in(write.blocks or ())))
-        for slice_id in unsure:
-            journal.save_details(slice_id, structs.replace(records[slice_id].details, is_unsure=True))
+        remove_writes(journal, in_doubt)
+        for write in in_doubt:
+            if write.slice_id and write.blocks:
+                count_rows(journal, write.slice_id, Tally(-rows_in(write.blocks)))
+        for slice_id in {write.slice_id for write in in_doubt if write.slice_id}:
+            save_details(journal, slice_id, structs.replace(records[slice_id].details, is_unsure=True))
         for key in keys:
             idle = structs.replace(
                 state.scope(key), must_clear=False, deletion=None, intent=None, is_open=False
             )
             journal.save_scope(key, structs.replace(idle, rows=counts.get(key, 0)))
-        journal.add_spilled(None, {key: blocks for key, blocks in missing.items() if blocks})
+        add_writes(journal, [NewWrite(None, key, blocks) for key, blocks in missing.items() if blocks])
         enqueue(journal, Change(slices=reads))
 
 
@@ -195,6 +195,6 @@ def _begin_again(
     ]:
         ask(removals)
     with state.journal.transaction(durable=True):
-        state.journal.rewind(write for write in state.writes if write.key in changed and write.written_at)
+        rewind(state.journal, [write for write in state.writes if write.key in changed and write.written_at])
         for key, rows in changed.items():
             state.journal.save_scope(key, ScopeRecord(rows, state.scope(key).foreign, must_clear=True))

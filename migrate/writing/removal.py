@@ -5,6 +5,7 @@ from msgspec import structs
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.database import Journal
 from ddbmigrate.journal.in_target import incoming_name
+from ddbmigrate.journal.removals import fence_removals, removing
 from ddbmigrate.journal.state import TableState, place_of
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.design import Key, TableDesign
@@ -27,7 +28,7 @@ def finish_removals(target: Target, executor: Executor, database: Journal, name:
         return
     incoming = TableJournal(database, incoming_name(name))
     for journal in (TableJournal(database, name), incoming):
-        executor.retrying(journal.fence_removals, target)
+        executor.retrying(fence_removals, journal, target)
     if (record := incoming.record()) and record.phase == "swapping":
         swap(target, executor, incoming)
 
@@ -54,12 +55,12 @@ def restart(target: Target, executor: Executor, state: TableState) -> None:
 
 
 def clear_scope(target: Target, journal: TableJournal, design: TableDesign, key: Key | None) -> None:
-    with journal.removing(target, key) as announce:
+    with removing(journal, target, key) as announce:
         target.clear(design, scope_at(design, key), announce)
 
 
 def drop_table(target: Target, journal: TableJournal, design: TableDesign) -> None:
-    with journal.removing(target) as announce:
+    with removing(journal, target) as announce:
         if target.describe(design.database, design.name):
             target.drop(design, announce)
 
@@ -83,7 +84,7 @@ def swap(target: Target, executor: Executor, incoming: TableJournal) -> TableJou
     outgoing = replace(old, name=outgoing_name(old.name))
 
     def steps() -> None:
-        with incoming.removing(target) as announce:
+        with removing(incoming, target) as announce:
             if target.describe(new.database, new.name):
                 if target.describe(old.database, old.name):
                     target.rename(old, outgoing.name, announce)

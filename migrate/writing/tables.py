@@ -11,6 +11,7 @@ from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.records import PendingWrite
 from ddbmigrate.journal.state import place_of
 from ddbmigrate.journal.table_journal import TableJournal
+from ddbmigrate.journal.writes import confirm_writes, rewind
 from ddbmigrate.mappings.design import Key, Scheme, TableDesign
 from ddbmigrate.mappings.errors import StateError, TransientError
 from ddbmigrate.mappings.records import replace
@@ -109,7 +110,7 @@ def _distrust_last_writes(table: TableWrite, fault_time: float | None) -> None:
     if writes := [w for w in table.journal.writes() if w.written_at and w.slice_id in table.ranges]:
         since = (fault_time or max(write.written_at or 0 for write in writes)) - _UNFLUSHED_SECONDS
         with table.journal.transaction():
-            table.journal.rewind(write for write in writes if (write.written_at or 0) >= since)
+            rewind(table.journal, [write for write in writes if (write.written_at or 0) >= since])
 
 
 def _write(
@@ -280,7 +281,7 @@ def _record_as_done(tables: Sequence[TableWrite], keeps_files: bool) -> None:
         return
     with finished[0].journal.transaction():
         for table in finished:
-            table.journal.confirm_writes()
+            confirm_writes(table.journal)
             if not (table.is_partial or _replaced_by(table)):
                 table.journal.set_phase("done")
     for table in finished:

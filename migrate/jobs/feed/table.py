@@ -18,6 +18,7 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, SliceRead, enqueue
 from ddbmigrate.journal.records import Position, SliceRecord
 from ddbmigrate.journal.rejects_file import write_rejects
+from ddbmigrate.journal.writes import confirm_writes
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
@@ -99,7 +100,7 @@ class FeedTable:
     def _let_go(self) -> None:
         """Remove the local copies of rows that the target now has."""
         with self._journal.transaction(durable=True):
-            self._journal.confirm_writes()
+            confirm_writes(self._journal)
         self._journal.remove_files()
         self._listening.inbox.discard(self.taken)
 

@@ -8,6 +8,7 @@ from ddbmigrate.connectors.disk import sync
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, ScopeEdit, enqueue
 from ddbmigrate.journal.rejects_file import write_rejects
+from ddbmigrate.journal.slices import forget_rejects
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.session import Session
 from ddbmigrate.writing.counts import target_counts
@@ -50,4 +51,4 @@ def archive_rejects(journal: TableJournal) -> None:
     sync(Path(archive.name))
     with journal.transaction():
         for record in journal.slices():
-            journal.forget_rejects(record.id)
+            forget_rejects(journal, record.id)

@@ -9,6 +9,7 @@ from ddbmigrate.jobs.planned import planned_table
 from ddbmigrate.jobs.selection import select_tables
 from ddbmigrate.jobs.snapshot import not_one_moment
 from ddbmigrate.journal.rejects_file import write_rejects
+from ddbmigrate.journal.slices import row_totals
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.planning.request import TableRequest
 from ddbmigrate.results.load import LoadedTable, LoadResult
@@ -69,7 +70,7 @@ def _loaded_table(session: Session, outcome: Loaded, dry_run: bool) -> LoadedTab
     shows_script = dry_run and not load.state.existing
     return LoadedTable(
         load.name,
-        *journal.totals(outcome.ids),
+        *row_totals(journal, outcome.ids),
         rows,
         outcome.written.rows_in_target,
         None if dry_run else write_rejects(journal),

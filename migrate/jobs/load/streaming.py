@@ -18,6 +18,7 @@ from ddbmigrate.connectors.source import BATCH_BYTES
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, SliceRead, enqueue
 from ddbmigrate.journal.records import SliceDetails
+from ddbmigrate.journal.slices import save_details
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
@@ -117,7 +118,7 @@ def _enqueue(load: TableLoad, wave: _Wave, ids: Mapping[SliceRange, int]) -> dic
     with load.journal.transaction():
         found = enqueue(load.journal, Change(slices=reads, max_rejects=load.request.settings.max_rejects))
         for record in (record for record in records.values() if record.id):
-            load.journal.save_details(record.id, record.details)
+            save_details(load.journal, record.id, record.details)
     return dict(zip(records, found, strict=True))
 
 

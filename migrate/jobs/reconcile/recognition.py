@@ -16,6 +16,7 @@ from ddbmigrate.connectors.target import Between
 from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.records import SliceRecord
+from ddbmigrate.journal.slices import details_elsewhere
 from ddbmigrate.mappings.buffers import Mask, Numbers, run_starts
 from ddbmigrate.mappings.convert import convert
 from ddbmigrate.mappings.design import Key
@@ -163,7 +164,7 @@ def _may_be_one(load: TableLoad, unit: Input | SliceRange, origin: str) -> bool:
     records = load.state.by_origin.get(origin, ())
     if records and not any(record.details.parents for record in records):
         # With no sample to go by, the parents' table may already have told whether the file has moved.
-        parents = [d for d in load.journal.details_elsewhere(unit.input.key, unit.slice.name) if d.families]
+        parents = [d for d in details_elsewhere(load.journal, unit.input.key, unit.slice.name) if d.families]
         return not parents or any(origin in (*d.origins, unit.slice.name) for d in parents)
     return not (records and all(samples_differ(r.details.parents, unit.slice.parents) for r in records))
 

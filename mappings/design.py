@@ -1,6 +1,6 @@
 """The design of a target table: columns, engine and partitioning."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -96,6 +96,10 @@ class TableDesign(Struct, frozen=True, dict=True):
     def levels(self) -> tuple[Level, ...]:
         """Return the levels that partition this table: none for a dimension table, in any database."""
         return self.scheme.levels if self.partition_columns else ()
+
+    def with_types(self, types: Mapping[str, DdbType]) -> "TableDesign":
+        """Return the design with other types for some of its columns."""
+        return replace(self, columns=tuple(replace(c, type=types.get(c.name, c.type)) for c in self.columns))
 
     def with_values(self, level: int, values: Iterable[Key]) -> "TableDesign":
         """Return the design with more VALUE partitions, or RANGE bounds, at one level."""

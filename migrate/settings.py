@@ -113,6 +113,13 @@ class TableSettings(_Settings, frozen=True):
     mirror_deletions: bool | None = None
     keep_deleted: bool | None = None
 
+    @property
+    def rules(self) -> dict[str, ColumnSettings]:
+        return self.columns or {}
+
+    def rule_for(self, column: str) -> ColumnSettings:
+        return self.rules.get(column, ColumnSettings())
+
 
 class PlanSettings(_Settings, frozen=True):
     """A ddbmigrate plan. Several sources are shards: tables of the same name are merged."""

@@ -103,10 +103,7 @@ class DaskExecutor(Executor):
         return threads
 
     def _on_workers(self, function: Callable[..., object], *arguments: object) -> dict[str, Any]:
-        """Call a function on the workers, leaving out those that are just going.
-
-        Each task checks its own worker again.
-        """
+        """Call a function on all workers but those that are leaving. Each task checks its worker again."""
         with self._reaching():
             answers = self._client.run(function, *arguments, on_error="return")
         return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}
@@ -151,9 +148,8 @@ class DaskExecutor(Executor):
                 return task.call()
 
         tasks = list(tasks)
-        return self.map(
-            place, tasks, max(_TASKS_PER_THREAD * self._threads(), jobs or self.jobs) if tasks else 1
-        )
+        in_flight = max(_TASKS_PER_THREAD * self._threads(), jobs or self.jobs) if tasks else 1
+        return self.map(place, tasks, in_flight)
 
     def _send(self, phase: str, remote_task: RemoteTask) -> Any:
         number = next(self._numbers)
@@ -214,7 +210,7 @@ class _Workers(Struct):
     threads: int
 
     def run(self, calls: Sequence[Callable[[], Outcome]]) -> list[Outcome]:
-        """Errors come back as values, since a source may go on after one, and `map` would stop the run."""
+        """Make the calls on workers. Errors travel as values, so that one does not stop the whole run."""
         found: list[Outcome] = []
         step = _CALLS_PER_THREAD * self.threads
         for start in range(0, len(calls), step):

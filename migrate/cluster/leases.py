@@ -12,9 +12,7 @@ class Revoked(Interrupted):
 
 
 class Lease:
-    """A lease is one task's right to change the journal.
-
-    A scope has one task, and each run of it is an attempt.
+    """A lease is the right to change the journal, held by one run of a scope's task, called an attempt.
 
     An attempt's `begin` takes the lease, and fences any batch that was granted to the last holder. That one
     is refused from then on, even another `begin`, so a stalled worker that wakes up cannot win it back.

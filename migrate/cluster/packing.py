@@ -26,10 +26,7 @@ _SHARED = (Input, SourceTable, TablePlan, Writers)  # they grow with the table, 
 
 
 class Packer:
-    """This packs the tasks of one phase.
-
-    Sources and plans can change between phases, so nothing outlasts it.
-    """
+    """This packs the tasks of one phase only, since sources and plans can change between phases."""
 
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {}  # by id, which holding them keeps unique
@@ -90,13 +87,13 @@ class Packer:
 def _kind_of(cls: type) -> _Kind | None:
     if issubclass(cls, _SHARED) or hasattr(cls, Target.fence.__name__):
         return "shared"
-    return (
-        "run" if issubclass(cls, Executor) else "proxy" if issubclass(cls, Coordinator | RateLimit) else None
-    )
+    if issubclass(cls, Executor):
+        return "run"
+    return "proxy" if issubclass(cls, Coordinator | RateLimit) else None
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """This does not use `persistent_id`, which would be called for every string and number too."""
+    """This pickles some objects as references. `persistent_id` would be called for every string too."""
 
     def __init__(self, file: io.BytesIO, reference: Callable[[object], Reference | None]) -> None:
         super().__init__(file)

@@ -44,7 +44,7 @@ def _inspect(session: Session, wanted: int, request: TableRequest) -> InspectedT
     slices = [slice_range.slice for slice_range in request.ranges]
     first_rows: list[dict[str, str | None]] = []
     # Fills need a pass over the whole table, which a look at its first rows does not repay.
-    unfilled = {name: replace(column, fill=None) for name, column in (request.settings.columns or {}).items()}
+    unfilled = {name: replace(column, fill=None) for name, column in request.settings.rules.items()}
     request = request.with_settings(replace(request.settings, columns=unfilled))
     for whole in request.ranges:
         if len(first_rows) >= wanted:

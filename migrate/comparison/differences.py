@@ -1,8 +1,4 @@
-"""Two streams of rows are compared in up to three passes.
-
-If their digests are equal, the first is enough. The second finds the rows that differ, and the third fetches
-examples.
-"""
+"""Two streams of rows are compared in up to three passes: for digests, for differences and for examples."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -48,9 +44,7 @@ class Comparison:
     columns: tuple[str, ...] = ()  # those that differ in changed rows
     examples: tuple[RowExample, ...] = ()
     signature: str = ""  # the same as long as the same rows differ; empty where none does
-    digests: tuple[Digest, Digest] = field(
-        default=(Digest(), Digest()), compare=False
-    )  # expected, and actual
+    digests: tuple[Digest, Digest] = field(default=(Digest(), Digest()), compare=False)  # expected, actual
 
     @property
     def equal(self) -> bool:
@@ -92,9 +86,8 @@ def compare(
         theirs = sum((Digest.of(_hashes(rows, names)) for rows in actual()), Digest())
         if ours == theirs and all_distinct(keys):
             return Comparison(ours.count, theirs.count, digests=(ours, theirs))
-        return replace(
-            _differences(design, expected, actual, folder, names, merge_key), digests=(ours, theirs)
-        )
+        found = _differences(design, expected, actual, folder, names, merge_key)
+        return replace(found, digests=(ours, theirs))
 
 
 def _hashes(rows: pa.RecordBatch, names: Sequence[str]) -> Numbers:

@@ -21,10 +21,7 @@ def find_rows(
     wanted: Collection[int],
     names: Sequence[str],
 ) -> dict[int, Row]:
-    """Return a row for each wanted hash that is still there, and stop reading once all are found.
-
-    Reads no further than it must.
-    """
+    """Return a row for each wanted hash that is still there, and stop reading once all are found."""
     found: dict[int, Row] = {}
     for rows in batches:
         hashes = hashes_of(rows)

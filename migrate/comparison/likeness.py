@@ -19,7 +19,7 @@ Columns = tuple[int, ...]
 def pair_alike(sides: Sides, first_column: int, on_pairs: Callable[[Numbers, Numbers], None]) -> Sides:
     """Learn from a sample which columns tend to differ, then pair all rows that agree in the others.
 
-    A record's column hashes start at `first_column`. Returns the records left over.
+    A record's column hashes start at `first_column`. The records that are left over are returned.
     """
     for _ in range(_ROUNDS):
         for agreeing in _agreeing_columns(sides, first_column):
@@ -34,10 +34,7 @@ def _hash_of(columns: Columns, records: Numbers) -> Numbers:
 
 
 def _agreeing_columns(sides: Sides, first_column: int) -> list[Columns]:
-    """Return the sets of columns in which sampled rows agree with a near match on the other side.
-
-    Nearest first.
-    """
+    """Return the sets of columns in which sampled rows agree with a near match, the nearest first."""
     fewer, more = sorted(sides, key=lambda spill: spill.count)
     if not fewer.count:
         return []

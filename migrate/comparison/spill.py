@@ -61,11 +61,9 @@ class Spill:
             yield np.concatenate(self._held)
             return
         self.flush()
-        for start in range(0, self.count, self.chunk_rows):
-            words = self.chunk_rows * self._width
-            yield np.fromfile(self._path, np.uint64, words, offset=start * self._width * 8).reshape(
-                -1, self._width
-            )
+        words = self.chunk_rows * self._width
+        for start in range(0, self.count * self._width, words):
+            yield np.fromfile(self._path, np.uint64, words, offset=start * 8).reshape(-1, self._width)
 
     def drain(self) -> Iterator[Numbers]:
         """Iterate for the last time, and free the space."""
@@ -112,7 +110,7 @@ class Sides(NamedTuple):
 def pair_off(
     sides: Sides, key_of: KeyOf, on_pairs: Callable[[Numbers, Numbers], None] | None = None
 ) -> Sides:
-    """Pair records that have equal keys, one to one, and return those left over. Uses up `sides`."""
+    """Pair records that have equal keys, one to one, and return those left over. This empties `sides`."""
     if not (sides.expected.count and sides.actual.count):
         return sides
     rest = Sides(sides.expected.sibling(), sides.actual.sibling())

@@ -53,15 +53,13 @@ def audit_tables(session: Session, sample: bool = False) -> tuple[list[AuditedTa
 
 def all_findings(session: Session, load: TableLoad, found: CheckResult) -> list[Finding]:
     """Return the findings on a table's checked values, and those on its keys, copies and symbols."""
-    plan, ranges = load.plan, load.request.ranges
-    findings = found.tally.findings + merge_findings(
-        session, load, ranges, are_new=load.request.earlier is None
-    )
-    findings += [] if load.request.is_sampled else copies_among(session, load, ranges).values()
-    findings += symbol_count_finding(
-        plan, found, all_rows(plan, ranges, session.executor), session.executor.scratch
-    )
-    return findings
+    plan, ranges, executor = load.plan, load.request.ranges, session.executor
+    return [
+        *found.tally.findings,
+        *merge_findings(session, load, ranges, are_new=load.request.earlier is None),
+        *([] if load.request.is_sampled else copies_among(session, load, ranges).values()),
+        *symbol_count_finding(plan, found, all_rows(plan, ranges, executor), executor.scratch),
+    ]
 
 
 def _audited(session: Session, load: TableLoad, found: CheckResult) -> AuditedTable:
@@ -77,13 +75,5 @@ def _audited(session: Session, load: TableLoad, found: CheckResult) -> AuditedTa
             )
         )
     partitions = partitions_of(plan.design, found.rows, found.size / max(found.rows.total(), 1))
-    return AuditedTable(
-        load.name,
-        found.tally.read,
-        found.tally.filtered,
-        found.rejected,
-        columns,
-        all_findings(session, load, found),
-        partitions,
-        table,
-    )
+    counts = found.tally.read, found.tally.filtered, found.rejected
+    return AuditedTable(load.name, *counts, columns, all_findings(session, load, found), partitions, table)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from ddbmigrate.connectors.source import Damage
+from ddbmigrate.connectors.source import Damage, Slice, Source, SourceTable
 from ddbmigrate.jobs.chosen_tables import choose_tables
 from ddbmigrate.jobs.describing import described_or_noted
 from ddbmigrate.mappings.errors import SourceError
@@ -40,8 +40,8 @@ def _find_damage(session: Session) -> bool:
         for each in table.slices
     ]
 
-    def damage_in(number: int) -> Damage | None:
-        source, table, each = slices[number]
+    def damage_in(part: tuple[Source, SourceTable, Slice]) -> Damage | None:
+        source, table, each = part
         try:
             for _ in source.read(table, each, [column.name for column in table.columns]):
                 session.executor.pause(0)
@@ -49,7 +49,6 @@ def _find_damage(session: Session) -> bool:
             return Damage.of(error, table.name, each.name)
         return None
 
-    numbers = range(len(slices) if len(slices) > 1 else 0)
-    found = list(filter(None, session.executor.map_retrying(damage_in, numbers)))
+    found = list(filter(None, session.executor.map_retrying(damage_in, slices if slices[1:] else [])))
     session.damage.extend(found)
     return 0 < len(found) < len(slices)

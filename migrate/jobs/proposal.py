@@ -36,16 +36,11 @@ _PILOT_BYTES = 8 << 20
 
 def propose(session: Session, loads: Sequence[TableLoad]) -> list[ProposedTable]:
     """Check every row of the tables that are small or in doubt, as a load would before it writes."""
-    whole = [
-        load
-        for load in loads
-        if load.plan.may_have_findings
-        or sum(each.size for each in load.request.ranges) <= CHECKED_WHOLE_BYTES
-    ]
+    small = {load for load in loads if sum(each.size for each in load.request.ranges) <= CHECKED_WHOLE_BYTES}
+    whole = [load for load in loads if load in small or load.plan.may_have_findings]
     jobs = [(load.plan, load.request.ranges) for load in whole]
-    checked = dict(
-        zip(whole, check_rows(jobs, session.executor, "Checking", describe_columns=True), strict=True)
-    )
+    found = check_rows(jobs, session.executor, "Checking", describe_columns=True)
+    checked = dict(zip(whole, found, strict=True))
     return [_proposed(session, load, checked.get(load)) for load in loads]
 
 
@@ -54,21 +49,17 @@ def _proposed(session: Session, load: TableLoad, checked: CheckResult | None) ->
     seconds, suggestions, findings = session.executor.retrying(_pilot, session, load)
     findings = all_findings(session, load, checked) if checked else findings
     design = replace(load.plan.design, name=load.name)
-    script = (
-        session.executor.retrying(session.target.script, design)
-        if session.optional_target and not table.exists
-        else None
-    )
-    return ProposedTable(
-        table, seconds, suggestions, _cursor(load), findings, script, _known_partitions(load)
-    )
+    is_new = session.optional_target and not table.exists
+    script = session.executor.retrying(session.target.script, design) if is_new else None
+    partitions = _known_partitions(load)
+    return ProposedTable(table, seconds, suggestions, _cursor(load), findings, script, partitions)
 
 
 def _known_partitions(load: TableLoad) -> Partitions | None:
     """Count each partition's rows from the source's own listing, which a sample does not limit."""
     rows: Counter[Key | None] = Counter()
     for source in load.request.inputs:
-        for source_slice in (source_slice for source_slice in source.table.slices if source_slice.rows != 0):
+        for source_slice in (each for each in source.table.slices if each.rows != 0):
             scope = known_scope(load.plan, SliceRange(source, source_slice, None))
             if scope is None or source_slice.rows is None or source.where:
                 return None

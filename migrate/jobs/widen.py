@@ -41,34 +41,27 @@ def widen_table(session: Session, name: str, types: Mapping[str, str]) -> WidenR
     removal.finish_removals(target, executor, session.journal, name)
     state = read_state(session.journal, target, executor, name)
     old, record = _table_at_rest(state, target, name)
-    changes = _changes(old, types)
+    changes, place = _changes(old, types), place_of(target, old)
     if not changes:
-        return WidenResult(place_of(target, old), 0, [], time.monotonic() - started)
+        return WidenResult(place, 0, [], time.monotonic() - started)
     retyped = {column.name: DdbType.parse(column.after) for column in changes}
-    new = replace(
-        old,
-        name=incoming_name(old.name),
-        columns=tuple(replace(c, type=retyped.get(c.name, c.type)) for c in old.columns),
-        compression={column: how for column, how in old.compression.items() if column not in retyped},
-    )
+    compression = {column: how for column, how in old.compression.items() if column not in retyped}
+    new = replace(old.with_types(retyped), name=incoming_name(old.name), compression=compression)
     incoming = _begin(session, old, structs.replace(record, design=new, replaces=old, keeps_history=True))
     counts = target_counts(target, executor, old)
     executor.start("Widening", sum(counts.values()))
     copy = _Copy(target, incoming, old, new)
+    keys = {*counts, *target_counts(target, executor, new)}
     try:
-        for key in executor.map_retrying(
-            copy.bring_over, list({*counts, *target_counts(target, executor, new)})
-        ):
+        for key in executor.map_retrying(copy.bring_over, keys):
             executor.advance(counts.get(key, 0))
     except UsageError:
         removal.restart(target, executor, TableState.of(incoming, new))
         raise
     if not counts == target_counts(target, executor, old) == target_counts(target, executor, new):
-        raise StateError(
-            "it changed while it was being copied", place_of(target, old), "Run the command again."
-        )
+        raise StateError("it changed while it was being copied", place, "Run the command again.")
     removal.swap(target, executor, incoming)
-    return WidenResult(place_of(target, old), sum(counts.values()), changes, time.monotonic() - started)
+    return WidenResult(place, sum(counts.values()), changes, time.monotonic() - started)
 
 
 def _table_at_rest(state: TableState, target: Target, name: str) -> tuple[TableDesign, TableRecord]:
@@ -78,9 +71,8 @@ def _table_at_rest(state: TableState, target: Target, name: str) -> tuple[TableD
     if record is None or not record.made_by_us or target.shared_kind:
         remedy = "Copy it with `ddbmigrate load TARGET TARGET --table NAME --as NEW --type COLUMN=TYPE`."
         raise StateError("only a stored table that a load has made can be widened", where, remedy)
-    if record.phase == "removing" or any(
-        s.intent or s.must_clear or s.is_open for s in state.scopes.values()
-    ):
+    is_in_doubt = any(scope.intent or scope.must_clear or scope.is_open for scope in state.scopes.values())
+    if record.phase == "removing" or is_in_doubt:
         raise StateError("a run that wrote to it was interrupted", where, "Run that command again first.")
     if any(write.blocks for write in state.writes if not write.is_done):  # those rows have the old types
         raise StateError("a load into it is not finished", where, "Run that command again first.")
@@ -93,11 +85,12 @@ def _changes(design: TableDesign, types: Mapping[str, str]) -> list[WidenedColum
         if name not in design.types:
             raise unknown_name("column", name, design.names, f"table {design.name}")
         before, after = design.types[name], DdbType.parse(spelling)
-        if before != after and name in (*design.partition_columns, design.iotany):
+        if before == after:
+            continue
+        if name in (*design.partition_columns, design.iotany):
             problem = f"column {name} partitions the table or is IOTANY, so its type belongs to the database"
             raise UsageError(problem, f"table {design.name}", "Load the source into another database.")
-        if before != after:
-            changes.append(WidenedColumn(name, str(before), str(after)))
+        changes.append(WidenedColumn(name, str(before), str(after)))
     return changes
 
 
@@ -179,10 +172,8 @@ class _Copy(Struct, frozen=True):
             return convert(pa.nulls(len(values)), after).array
         if not _keeps_meaning(before, after):
             raise UsageError(f"its {before} values would mean something else as {after}", where, _KEPT)
-        converted = convert(
-            render(values, before) if after.family in _TEXTS and before.family not in _TEXTS else values,
-            after,
-        )
+        becomes_text = after.family in _TEXTS and before.family not in _TEXTS
+        converted = convert(render(values, before) if becomes_text else values, after)
         for flaw in converted.flaws[:1]:
             example = render(values.take(flaw.rows[:1]), before)[0]
             raise UsageError(

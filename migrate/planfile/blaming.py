@@ -33,7 +33,7 @@ def blaming(plan: PlanFile | None, table: str) -> Iterator[None]:
         entry = table if table in entries else next(matches, None)
         keys = ["tables", entry] if entry else ["defaults"]
         told = f"{error.where} {error.problem}"
-        named = [name for name in (entries[entry].columns or {} if entry else ()) if _mentions(told, name)]
+        named = [name for name in (entries[entry].rules if entry else ()) if _mentions(told, name)]
         place = plan.place_of([*keys, "columns", named[0]] if named else keys)
         where = f"{place}: {error.where}" if error.where else place
         raise UsageError(error.problem, where, error.remedy) from None

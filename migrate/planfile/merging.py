@@ -40,7 +40,7 @@ def settings_for(
     kept = {
         name: rules
         for name, rules in merged.columns.items()
-        if name in columns or name in (own.columns or {}) or is_pattern(name) or adds_column(rules)
+        if name in columns or name in own.rules or is_pattern(name) or adds_column(rules)
     }
     return replace(merged, columns=kept)
 

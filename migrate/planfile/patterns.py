@@ -44,7 +44,7 @@ def _counted_out(pattern: str) -> list[str]:
 def for_columns(settings: TableSettings, columns: Sequence[SourceColumn]) -> TableSettings:
     """Give each column the rules of its type, then those of each pattern that it matches, then its own."""
     names = dict.fromkeys(column.name for column in columns)
-    given = settings.columns or {}
+    given = settings.rules
     own = {name: rule for name, rule in given.items() if name in names or not is_pattern(name)}
     shared: dict[str, list[ColumnSettings]] = {}
     for kind, rule in (settings.columns_of_type or {}).items():

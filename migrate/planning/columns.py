@@ -18,7 +18,6 @@ from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, SOURCE_ROW, ColumnPlan
 from ddbmigrate.planning.profiling import Profile, Question
 from ddbmigrate.planning.request import TableRequest
-from ddbmigrate.settings import ColumnSettings
 
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _ROWS_PER_SYMBOL = 2  # text repeats enough for SYMBOL when each value has at least this many rows
@@ -38,11 +37,8 @@ class Draft(Struct, frozen=True):
 
     @property
     def may_be_symbol(self) -> bool:
-        return (
-            not self.pinned_by
-            and self.candidates[0] == STRING
-            and all(c.may_be_symbol for c in self.variants)
-        )
+        is_text = self.candidates[0] == STRING
+        return is_text and not self.pinned_by and all(column.may_be_symbol for column in self.variants)
 
     @property
     def is_character(self) -> bool:
@@ -55,9 +51,7 @@ class Draft(Struct, frozen=True):
 
     @property
     def is_at_risk(self) -> bool:
-        retyped = any(
-            column.rule.wider or column.rule.target != self.candidates[0] for column in self.variants
-        )
+        retyped = any(c.rule.wider or c.rule.target != self.candidates[0] for c in self.variants)
         return retyped or self.is_from_rule or self.needs_null_check
 
     @property
@@ -75,48 +69,46 @@ def draft_columns(request: TableRequest) -> list[Draft]:
     variants, chosen = request.columns(), request.chosen_columns()
     if not chosen:
         raise UsageError("no column is left", f"table {request.source_name}", "Select or keep at least one.")
-    settings = {name: (request.settings.columns or {}).get(name, ColumnSettings()) for name in chosen}
-    earlier = (request.earlier and request.earlier.settings and request.earlier.settings.columns) or {}
-    names = target_names(request)
+    names, earlier = target_names(request), request.earlier_rules
     fixed = request.fixed.types if request.fixed else {}
     originals = {id(column) for source in request.inputs for column in source.table.columns}
     drafts = []
     for source in chosen:
-        name, asked = names[source], settings[source]
-        pinned, pinned_by = (DdbType.parse(asked.type), "set in the plan") if asked.type else (None, None)
-        if name in fixed and not (pinned and request.fixed and request.fixed.iotany == name):
-            if pinned not in (None, fixed[name]):
-                problem = f"the plan makes column {source} {pinned}, and the table has {fixed[name]}"
-                error = changed_plan(request, problem)
-                if request.may_add_columns:
-                    error.remedy = (
-                        f"Give the plan the table's type, or the table the plan's: "
-                        f"ddbmigrate widen TARGET -t {request.name} --type '{name}={pinned}'"
-                    )
-                raise error
-            pinned, pinned_by = fixed[name], "the table's own type"
-        candidates = (pinned,) if pinned else _ladder(variants[source])
-        usable = tuple(c for c in candidates if all(can_convert(v.arrow_type, c) for v in variants[source]))
+        name, own = names[source], variants[source]
+        pinned, pinned_by = _pinned_type(request, source, name)
+        candidates = (pinned,) if pinned else _ladder(own)
+        usable = tuple(c for c in candidates if all(can_convert(v.arrow_type, c) for v in own))
         if not usable:
             raise UsageError(
-                f"column {source} is {_source_type(variants[source])}, which cannot become {candidates[0]}",
+                f"column {source} is {_source_type(own)}, which cannot become {candidates[0]}",
                 f"table {request.source_name}",
                 "Give it another type, or a rule for reading it: `format`, `integer` or `expression`.",
             )
-        empty_is_null = asked.empty_is_null
+        empty_is_null = request.settings.rule_for(source).empty_is_null
         if empty_is_null is None and source in earlier and name in fixed:
             empty_is_null = bool(earlier[source].empty_is_null)
-        is_from_rule = any(id(column) not in originals for column in variants[source])
-        are_symbols = all(
-            column.rule.target == SYMBOL and not column.rule.wider for column in variants[source]
-        )
+        is_from_rule = any(id(column) not in originals for column in own)
+        are_symbols = all(column.rule.target == SYMBOL and not column.rule.wider for column in own)
         may_be_empty = not (are_symbols or all(s.table.design for s in request.inputs))
-        drafts.append(
-            Draft(
-                source, name, variants[source], usable, pinned_by, empty_is_null, is_from_rule, may_be_empty
-            )
-        )
+        drafts.append(Draft(source, name, own, usable, pinned_by, empty_is_null, is_from_rule, may_be_empty))
     return drafts
+
+
+def _pinned_type(request: TableRequest, source: str, name: str) -> tuple[DdbType | None, str | None]:
+    """Return the type that the plan or the existing table gives a column, if any, and the reason."""
+    spelling, table = request.settings.rule_for(source).type, request.fixed
+    asked = DdbType.parse(spelling) if spelling else None
+    if not table or name not in table.types or (asked and table.iotany == name):
+        return asked, "set in the plan" if asked else None
+    if asked in (None, own := table.types[name]):
+        return own, "the table's own type"
+    error = changed_plan(request, f"the plan makes column {source} {asked}, and the table has {own}")
+    if request.may_add_columns:
+        error.remedy = (
+            f"Give the plan the table's type, or the table the plan's: "
+            f"ddbmigrate widen TARGET -t {request.name} --type '{name}={asked}'"
+        )
+    raise error
 
 
 def changed_plan(request: TableRequest, problem: str) -> StateError | UsageError:
@@ -131,9 +123,8 @@ def changed_plan(request: TableRequest, problem: str) -> StateError | UsageError
 
 def target_names(request: TableRequest) -> dict[str, str]:
     """Map each chosen column to its name in the target."""
-    rules = request.settings.columns or {}
-    settings = {name: rules.get(name, ColumnSettings()) for name in request.chosen_columns()}
-    earlier = (request.earlier and request.earlier.settings and request.earlier.settings.columns) or {}
+    settings = {name: request.settings.rule_for(name) for name in request.chosen_columns()}
+    earlier = request.earlier_rules
     asked = {source: column.name or source for source, column in settings.items()}
     existing = request.fixed.types if request.fixed else {}
     uses = Counter(name.lower() for name in asked.values())
@@ -186,13 +177,8 @@ def settle_column(draft: Draft, profile: Profile | None, in_every_source: bool) 
         reason += f"; it counts {_UNIT_NAMES[arrow_type.unit]}"
     if profile and chosen == STRING and draft.may_be_symbol and _repeats(profile):
         chosen, reason = SYMBOL, f"{len(profile.counts or ()):,} distinct values in {profile.rows:,} rows"
-    if (
-        profile
-        and chosen == SYMBOL
-        and not draft.pinned_by
-        and may_overflow_symbols(draft)
-        and profile.counts is None
-    ):
+    is_uncounted = profile is not None and profile.counts is None
+    if is_uncounted and chosen == SYMBOL and not draft.pinned_by and may_overflow_symbols(draft):
         chosen, reason = STRING, "too many distinct values for a partition's symbols"
     empty_is_null = draft.empty_is_null
     if empty_is_null is None:
@@ -223,9 +209,8 @@ def _repeats(profile: Profile) -> bool:
 
 def may_overflow_symbols(draft: Draft) -> bool:
     """Tell whether a SYMBOL column may use over a quarter of the limit that a partition's columns share."""
-    return draft.candidates[0] == SYMBOL and (draft.max_distinct or MAX_SYMBOLS_PER_PARTITION) > (
-        MAX_SYMBOLS_PER_PARTITION // 4
-    )
+    most = draft.max_distinct or MAX_SYMBOLS_PER_PARTITION
+    return draft.candidates[0] == SYMBOL and most > MAX_SYMBOLS_PER_PARTITION // 4
 
 
 def match_columns(request: TableRequest, fixed: TableDesign, columns: list[ColumnPlan]) -> list[ColumnPlan]:
@@ -233,9 +218,8 @@ def match_columns(request: TableRequest, fixed: TableDesign, columns: list[Colum
     by_name = {column.name: column for column in columns}
     new = [column for column in columns if column.name not in fixed.types]
     if new and not request.may_add_columns:
-        listed = ", ".join(column.name for column in new)
         raise UsageError(
-            f"it has no column {listed}; its columns are {', '.join(fixed.names)}",
+            f"it has no column {', '.join(c.name for c in new)}; its columns are {', '.join(fixed.names)}",
             f"table {request.name}",
             "Use --rename to match a column by name, or --drop to leave it out.",
         )

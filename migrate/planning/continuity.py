@@ -56,15 +56,9 @@ def without_deletions(settings: TableSettings) -> TableSettings:
 
 
 def request_digest(request: TableRequest) -> str:
-    """Return a digest that is equal for two runs of one command on the same data.
-
-    It covers the data only as far as the source's fingerprints do.
-    """
+    """Return a digest that is equal for two runs of one command on slices with the same fingerprints."""
     slices = [
-        (
-            source.key,
-            [] if source.is_live else [(each.name, each.fingerprint) for each in source.table.slices],
-        )
+        (source.key, [] if source.is_live else [(s.name, s.fingerprint) for s in source.table.slices])
         for source in request.inputs
     ]
     undecided = structs.replace(request.settings, accept=None, reject=None, max_rejects=None)
@@ -94,10 +88,7 @@ def check_units_agree(request: TableRequest, state: TableState, plan: TablePlan)
 
 def loaded_columns(request: TableRequest) -> set[str]:
     """Return the target's columns that earlier runs have filled from this source."""
-    earlier = request.earlier and request.earlier.settings
-    return {
-        rule.name or name for name, rule in ((earlier and earlier.columns) or {}).items() if not rule.drop
-    }
+    return {rule.name or name for name, rule in request.earlier_rules.items() if not rule.drop}
 
 
 def check_has_keys(request: TableRequest, plan: TablePlan) -> None:
@@ -135,7 +126,9 @@ def check_belongs(request: TableRequest, state: TableState, target: Target) -> N
     record, existing = state.record, state.existing
     if existing is None:
         if record and record.was_made:
-            raise table_is_gone(place_of(target, record.design))
+            problem = "the journal says that it was loaded, but it no longer exists"
+            remedy = "Load it anew with `ddbmigrate load --restart`."
+            raise StateError(problem, place_of(target, record.design), remedy)
         return
     where = place_of(target, existing)
     if record and record.phase == "removing":
@@ -151,15 +144,10 @@ def check_belongs(request: TableRequest, state: TableState, target: Target) -> N
         remedy = f"{_OTHER_MODES}\nIf this migration did make it and its journal is lost, run `{REBUILD}`."
         raise StateError("the table exists, and this migration did not make it", where, remedy)
     if request.earlier is None:
-        raise another_source(", ".join(dict.fromkeys(source for source, _ in state.sources)), where)
+        raise _another_source(", ".join(dict.fromkeys(source for source, _ in state.sources)), where)
 
 
-def table_is_gone(where: str) -> StateError:
-    problem = "the journal says that it was loaded, but it no longer exists"
-    return StateError(problem, where, "Load it anew with `ddbmigrate load --restart`.")
-
-
-def another_source(sources: str, where: str) -> StateError:
+def _another_source(sources: str, where: str) -> StateError:
     return StateError(
         f"the table exists, and was loaded from another source ({sources})", where, _OTHER_MODES
     )
@@ -201,4 +189,4 @@ def following_a_move(request: TableRequest, state: TableState) -> TableState:
 def check_move_is_borne_out(state: TableState, target: Target, matched: int, compared: int) -> None:
     """Refuse a source at a new address unless the table has most of the rows that were compared."""
     if state.moved and state.existing and any(state.written.values()) and 2 * matched <= compared:
-        raise another_source(state.moved[0][0], place_of(target, state.existing))
+        raise _another_source(state.moved[0][0], place_of(target, state.existing))

@@ -15,7 +15,7 @@ from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.planfile.merging import adds_column
 from ddbmigrate.planning.columns import target_names
 from ddbmigrate.planning.request import TableRequest
-from ddbmigrate.settings import ColumnSettings, TableSettings
+from ddbmigrate.settings import TableSettings
 
 _FAMILIES: dict[str, Expectation] = {"text": "text", "blob": "text", "instant": "date", "clock": "date"}
 _FAMILIES |= {"integer": "number", "float": "number", "decimal": "number"}
@@ -41,7 +41,7 @@ def expected_by(plans: Iterable[TableSettings]) -> Expected:
     """Return what settings say of columns. `20240115` stays a number wherever they work on it as one."""
     expected: dict[str, Expectation] = {}
     for settings in plans:
-        rules = settings.columns or {}
+        rules = settings.rules
         texts = [rule.expression for rule in rules.values() if _WORKS_ON_DIGITS.search(rule.expression or "")]
         texts += [settings.where] if _TREATS_AS_NUMBER.search(settings.where or "") else []
         expected |= {word: "digits" for text in texts for word in words_in(text)}
@@ -76,9 +76,8 @@ def read_as_before(executor: Executor, request: TableRequest) -> TableRequest:
             return source
         table = executor.retrying(source.source.table, source.table.name, source.wanted)
         listed = {each.name for each in source.table.slices}
-        return replace(
-            source, table=replace(table, slices=tuple(s for s in table.slices if s.name in listed))
-        )
+        slices = tuple(each for each in table.slices if each.name in listed)
+        return replace(source, table=replace(table, slices=slices))
 
     request = request.with_inputs(described_again).with_settings(request.settings)
     return replace(request, ranges=request.all_ranges())
@@ -86,13 +85,12 @@ def read_as_before(executor: Executor, request: TableRequest) -> TableRequest:
 
 def _expected_by_table(request: TableRequest) -> Expected:
     assert request.fixed is not None
-    types, rules = request.fixed.types, request.settings.columns or {}
+    types = request.fixed.types
     before = request.earlier.source_types if request.earlier else {}
-    earlier = (request.earlier and request.earlier.settings and request.earlier.settings.columns) or {}
     expected: dict[str, Expectation] = {}
-    names = {name: rule.name or name for name, rule in earlier.items()} | target_names(request)
+    names = {name: rule.name or name for name, rule in request.earlier_rules.items()} | target_names(request)
     for source, name in names.items():
-        rule = rules.get(source, ColumnSettings())
+        rule = request.settings.rule_for(source)
         if name not in types or rule.integer or rule.format or rule.split or rule.gather or rule.expression:
             continue
         family, was = _of_type(types[name]), before.get(source, "")
@@ -122,14 +120,11 @@ def _check_still_without_type(request: TableRequest, source: str, name: str) -> 
 
 def is_without_types(request: TableRequest) -> bool:
     """Tell whether a folder's files have only headers so far, so that nothing says what the columns are."""
-    rules, columns = (request.settings.columns or {}).values(), request.columns().values()
     return (
-        all(
-            source.is_many_files and not any(s.rows for s in source.table.slices) for source in request.inputs
-        )
-        and all(pa.types.is_null(column.arrow_type) for variants in columns for column in variants)
+        all(each.is_many_files and not any(s.rows for s in each.table.slices) for each in request.inputs)
+        and all(pa.types.is_null(c.arrow_type) for variants in request.columns().values() for c in variants)
         and request.mode == "create"
-        and not any(rule.type for rule in rules)
+        and not any(rule.type for rule in request.settings.rules.values())
     )
 
 
@@ -142,7 +137,7 @@ def awaiting_values(request: TableRequest) -> TableRequest:
     if not (may_grow and all(isinstance(source.source, Inferring) for source in request.inputs)):
         return request
     expects_more = request.is_syncing or request.earlier or any(each.is_many_files for each in request.inputs)
-    settings, columns, rules = request.settings, request.columns(), request.settings.columns or {}
+    settings, columns = request.settings, request.columns()
     nameless = {name for position, name in enumerate(columns) if name == f"f{position}"}
     has_header = len(nameless) < len(columns)
     made = request.fixed.types if request.fixed else {}
@@ -154,7 +149,7 @@ def awaiting_values(request: TableRequest) -> TableRequest:
         if all(pa.types.is_null(column.arrow_type) for column in columns[source])
         and (expects_more or (has_header and source in nameless))
         and not (name in made or {source, name} & placed)
-        and not ((rule := rules.get(source, ColumnSettings())).type or adds_column(rule))
+        and not ((rule := settings.rule_for(source)).type or adds_column(rule))
     )
     if not awaited or len(awaited) == len(request.chosen_columns()):
         return request

@@ -15,17 +15,15 @@ from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.planfile.merging import merge
 from ddbmigrate.planning.request import TableRequest
-from ddbmigrate.planning.spelling import LAYOUT_SETTINGS, with_earlier_derived
+from ddbmigrate.planning.spelling import LAYOUT_SETTINGS
 from ddbmigrate.settings import TableSettings
 
 
 def fit_to_existing(request: TableRequest, state: TableState) -> tuple[TableRequest, TableState]:
     """Make planning follow the table that exists, and how earlier runs mapped this source."""
     record, design = state.record, state.existing
-    if design and record and design.iotany in record.design.names:
-        own_type = record.design.type_of(design.iotany or "")
-        columns = (replace(c, type=own_type) if c.name == design.iotany else c for c in design.columns)
-        design = replace(design, columns=tuple(columns))
+    if design and design.iotany and record and design.iotany in record.design.types:
+        design = design.with_types({design.iotany: record.design.types[design.iotany]})
     design = design and _with_key(request, design, request.settings.primary_key)
     recorded = {
         source: found.settings for source, found in state.sources.items() if record and found.settings
@@ -40,8 +38,8 @@ def fit_to_existing(request: TableRequest, state: TableState) -> tuple[TableRequ
         recorded_key=min(keys, key=len, default=()),
     )
     if earlier and earlier.derived:
-        request = request.with_settings(with_earlier_derived(request.settings, earlier))
-        request = replace(request, derived=earlier.derived)
+        derived = TableSettings(columns={name: request.earlier_rules[name] for name in earlier.derived})
+        request = replace(request, derived=earlier.derived).with_settings(merge(derived, request.settings))
     return request, replace(state, existing=design)
 
 
@@ -62,10 +60,9 @@ def _with_key(request: TableRequest, design: TableDesign, asked: tuple[str, ...]
 
 def keep_design_of(request: TableRequest, old: TableDesign) -> TableRequest:
     """Have an overwrite keep someone's own design, if the columns are the same and the plan has no other."""
-    columns = request.settings.columns or {}
-    names = {((name in columns and columns[name].name) or name).lower() for name in request.chosen_columns()}
+    names = {(request.settings.rule_for(name).name or name).lower() for name in request.chosen_columns()}
     asks_for_design = any(getattr(request.settings, name) is not None for name in LAYOUT_SETTINGS)
-    retypes = any(column.type for column in columns.values())
+    retypes = any(rule.type for rule in request.settings.rules.values())
     if request.fixed or asks_for_design or retypes or names != {name.lower() for name in old.names}:
         return request
     return replace(request, fixed=_with_key(request, old, None))
@@ -75,7 +72,7 @@ def inherit_rules(request: TableRequest) -> TableRequest:
     """Let a load's rules and decisions hold for its verification and its sync without being given again."""
     if not (request.earlier and (earlier := request.earlier.settings)):
         return request
-    columns = {name: structs.replace(rule, type=None) for name, rule in (earlier.columns or {}).items()}
+    columns = {name: structs.replace(rule, type=None) for name, rule in earlier.rules.items()}
     for name in set(request.settings.select or ()) & columns.keys():  # so that it is not silently left out
         columns[name] = structs.replace(columns[name], drop=None)
     mode = None if earlier.mode in ("overwrite", "adopt") else earlier.mode
@@ -92,11 +89,8 @@ def with_copies(executor: Executor, request: TableRequest, state: TableState) ->
     def with_folder(source: Input) -> Input:
         # A copy from a snapshot is of no use to a later run, which has another.
         outlasts = is_durable and not isinstance(source.source, Snapshotting)
-        return (
-            source
-            if source.is_streamed
-            else replace(source, copies=Copies(folder, outlasts, executor.allowance))
-        )
+        copies = Copies(folder, outlasts, executor.allowance)
+        return source if source.is_streamed else replace(source, copies=copies)
 
     return request.with_inputs(with_folder)
 
@@ -110,25 +104,17 @@ def with_pinned_slices(request: TableRequest, state: TableState) -> TableRequest
             return source
         if state.record and not request.replaces_rows:
             _check_columns(request, source, stored)
-        return (
-            source
-            if stored.slices is None
-            else replace(source, table=replace(source.table, slices=stored.slices))
-        )
+        if stored.slices is None:
+            return source
+        return replace(source, table=replace(source.table, slices=stored.slices))
 
     return request.with_inputs(pinned)
 
 
 def _check_columns(request: TableRequest, source: Input, stored: SourceRecord) -> None:
-    """Refuse a live source in which a column means something else now.
-
-    Only a sync follows added and lost ones.
-    """
-    rules, types, where = (
-        (stored.settings and stored.settings.columns) or {},
-        source.source_types,
-        f"table {request.name}",
-    )
+    """Refuse a live source in which a column has another type now. Only a sync may add or lose columns."""
+    types, where = source.source_types, f"table {request.name}"
+    rules = stored.settings.rules if stored.settings else {}
     left_out = [name for name, rule in rules.items() if rule.drop]
     for name, old in stored.source_types.items():
         if name in types and name not in left_out and not is_only_resized(old, types[name]):
@@ -142,10 +128,7 @@ def _check_columns(request: TableRequest, source: Input, stored: SourceRecord) -
                 "To keep the present table, with any rows that the source no longer has, load into"
                 " another with --as.",
             )
-    if (
-        stored.source_types
-        and not request.is_syncing
-        and (changed := sorted(stored.source_types.keys() ^ types.keys()))
-    ):
+    changed = sorted(stored.source_types.keys() ^ types.keys())
+    if changed and stored.source_types and not request.is_syncing:
         problem = f"the source's columns have changed since it was loaded: {', '.join(changed)}"
         raise StateError(problem, where, "Run `ddbmigrate sync`, which follows such changes.")

@@ -49,9 +49,7 @@ def match_slices(request: TableRequest, state: TableState) -> SliceMatch:
         outdated += stale
         known |= {record.id: SliceRange(whole.input, whole.slice, record.filter) for record in earlier}
         if not any(record.asked in (None, whole.where) for record in earlier):
-            new.append(
-                SliceRange(whole.input, whole.slice, _beyond(earlier, whole.input)) if earlier else whole
-            )
+            new.append(replace(whole, where=_beyond(earlier, whole.input)) if earlier else whole)
     unlisted = [record for found in records.values() for record in found]
     gone = [record for source in request.inputs for record in _gone(request, source, unlisted)]
     # What a copy was left out for may be among those that changed.
@@ -82,7 +80,7 @@ def _growth(
 
 
 def _rereading(request: TableRequest, state: TableState) -> _Rereading:
-    """Say which of the slices that the journal knows are read again."""
+    """Tell which of the slices that the journal knows are to be read again."""
     if request.replaces_rows:
         return "all"
     if request.mode != "upsert" or request.is_syncing:

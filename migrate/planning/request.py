@@ -1,7 +1,4 @@
-"""A request says what a command asks of one table.
-
-It is frozen: each step that adds to it makes a new one.
-"""
+"""A request says what a command asks of one table. Each step that adds to it makes a new one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -74,6 +71,11 @@ class TableRequest(Struct, frozen=True, eq=False, dict=True):
     def is_streamed(self) -> bool:
         return any(source.is_streamed for source in self.inputs)
 
+    @property
+    def earlier_rules(self) -> dict[str, ColumnSettings]:
+        """Return the name, type and rules that an earlier run gave each of this source's columns."""
+        return self.earlier.settings.rules if self.earlier and self.earlier.settings else {}
+
     def all_ranges(self) -> list[SliceRange]:
         return [
             SliceRange(source, each, source.where) for source in self.inputs for each in source.table.slices
@@ -88,12 +90,11 @@ class TableRequest(Struct, frozen=True, eq=False, dict=True):
         return {name: variants for name, variants in columns.items() if name not in self.awaited}
 
     def chosen_columns(self) -> list[str]:
-        settings, select = self.settings.columns or {}, self.settings.select
-        names = list(self.columns())
+        settings, select, names = self.settings, self.settings.select, list(self.columns())
         if select:
-            added = [name for name in names if name not in select and adds_column(settings.get(name))]
+            added = [name for name in names if name not in select and adds_column(settings.rule_for(name))]
             names = [name for name in dict.fromkeys(select) if name in names] + added
-        return [name for name in names if not settings.get(name, ColumnSettings()).drop]
+        return [name for name in names if not settings.rule_for(name).drop]
 
     def noting(self, *notes: str) -> "TableRequest":
         return replace(self, notes=(*self.notes, *notes))
@@ -123,7 +124,5 @@ class TableRequest(Struct, frozen=True, eq=False, dict=True):
 def rules_for(table: SourceTable, settings: TableSettings) -> Rules:
     """Compile the rules that bear on this table's columns."""
     names = {column.name for column in table.columns}
-    own = {
-        name: rule for name, rule in (settings.columns or {}).items() if name in names or adds_column(rule)
-    }
+    own = {name: rule for name, rule in settings.rules.items() if name in names or adds_column(rule)}
     return Rules(table, structs.replace(settings, columns=own))

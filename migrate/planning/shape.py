@@ -186,9 +186,8 @@ class Shape(Struct, dict=True):
         profile = self.pilot(name)
         if profile.counts is None:
             return self.key == (name,) or not (self.clock and _ENTITY_NAME.fullmatch(name))
-        return self.key == (name,) or (
-            not self.source_partition and len(profile.counts) > max(profile.rows / 2, 1)
-        )
+        are_mostly_distinct = len(profile.counts) > max(profile.rows / 2, 1)
+        return self.key == (name,) or (are_mostly_distinct and not self.source_partition)
 
     def rows_per_value(self, name: str) -> Counter[int | str]:
         return self.profile(name).counts or Counter()

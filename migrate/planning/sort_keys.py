@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ddbmigrate.mappings.design import Level
 from ddbmigrate.mappings.names import legal_names
 from ddbmigrate.mappings.refusals import can_be_sort_key
-from ddbmigrate.mappings.types import DATE, LONG
+from ddbmigrate.mappings.types import DATE, LONG, MONTH, SYMBOL
 from ddbmigrate.pipeline.table_plan import SOURCE_ROW, ColumnPlan
 from ddbmigrate.planning.levels import Placed, spread
 from ddbmigrate.planning.shape import Shape
@@ -34,10 +34,8 @@ def as_sort_columns(shape: Shape, key: tuple[str, ...]) -> tuple[str, ...]:
 def leading_column(shape: Shape, is_partitioned: bool) -> str | None:
     """Return a column whose values repeat. Without partitions there is no mapping, so they must be few."""
     usable = [c for c in shape.columns if can_be_sort_key(c.type) and c.content == "data"]
-    ranked = sorted(usable, key=lambda c: (c.type.name not in ("DATE", "MONTH"), c.type.name != "SYMBOL"))
-    names = [
-        c.name for c in ranked if c.type.family in ("text", "integer") or c.type.name in ("DATE", "MONTH")
-    ]
+    ranked = sorted(usable, key=lambda c: (c.type not in (DATE, MONTH), c.type != SYMBOL))
+    names = [c.name for c in ranked if c.type.family in ("text", "integer") or c.type in (DATE, MONTH)]
     for name in [*dict.fromkeys(filter(None, [shape.entity, *names]))][:_MOST_COLUMNS_TRIED]:
         has_mapping = is_partitioned and (name == shape.entity or shape.types[name].family == "instant")
         if not shape.is_unique(name) and (has_mapping or shape.distinct(name) <= ADVISED_SORT_KEYS):
@@ -74,15 +72,13 @@ def keys_in_a_partition(
     """Estimate the sort keys of a large partition, before any mapping, and its rows."""
     rows = math.ceil(spread(shape, levels).size / (shape.row_bytes or 1))
     by_column: dict[str, Level] = {placed.column: placed.level for placed in levels}
-    keys = 1.0
+    keys, times = 1.0, {each.type for each in by_column.values() if each.type.family == "instant"}
     for name in sort_columns[:-1] or sort_columns:
         level, column_type = by_column.get(name), shape.types.get(name, LONG)
         if level and level.kind == "VALUE" and (level.type == column_type or column_type.family == "text"):
             continue
-        if column_type.name in ("DATE", "MONTH") and any(
-            each.type.family == "instant" for each in by_column.values()
-        ):
-            keys *= 1 if any(each.type == DATE for each in by_column.values()) else 31
+        if column_type.name in ("DATE", "MONTH") and times:
+            keys *= 1 if DATE in times else 31
         elif name == SOURCE_ROW or (column_type.family not in ("text", "integer") and column_type != DATE):
             keys *= rows
         else:

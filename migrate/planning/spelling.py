@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from ddbmigrate.journal.records import SourceRecord
 from ddbmigrate.mappings.design import Level, TableDesign
 from ddbmigrate.mappings.partitions import value_text
 from ddbmigrate.pipeline.table_plan import TablePlan
@@ -10,7 +9,7 @@ from ddbmigrate.planfile.merging import adds_column, merge
 from ddbmigrate.planning.columns import changed_plan
 from ddbmigrate.planning.levels import YEAR, is_yearly
 from ddbmigrate.planning.request import TableRequest
-from ddbmigrate.settings import VALUE_RULES, ColumnSettings, LevelSettings, TableSettings
+from ddbmigrate.settings import VALUE_RULES, LevelSettings, TableSettings
 
 LAYOUT_SETTINGS = (
     "engine",
@@ -58,11 +57,10 @@ def layout_settings(design: TableDesign) -> TableSettings:
 
 def spelled_out(request: TableRequest, plan: TablePlan) -> TableSettings:
     """Return settings that give this very plan again, whatever the data is by then."""
-    asked = plan.settings.columns or {}
     planned = {column.source: column for column in plan.columns}
     columns = {}
     for source in request.columns():
-        own = asked.get(source, ColumnSettings())
+        own = plan.settings.rule_for(source)
         if (column := planned.get(source)) is None:
             columns[source] = replace(own, drop=True)
             continue
@@ -111,11 +109,6 @@ def _level_agrees(asked: LevelSettings, actual: LevelSettings) -> bool:
     )
 
 
-def with_earlier_derived(settings: TableSettings, earlier: SourceRecord) -> TableSettings:
-    columns = (earlier.settings and earlier.settings.columns) or {}
-    return merge(TableSettings(columns={name: columns[name] for name in earlier.derived}), settings)
-
-
 def check_rules_agree(request: TableRequest, settings: TableSettings) -> None:
     """Refuse rules that differ from an earlier run's, since one column would then mean two things."""
     earlier = request.earlier
@@ -124,7 +117,7 @@ def check_rules_agree(request: TableRequest, settings: TableSettings) -> None:
     changed = {name for name, _ in earlier.options.items() ^ request.options.items()}
     if changed.difference(*(source.table.locating_options for source in request.inputs)):
         raise changed_plan(request, f"the reader's options were {earlier.options or 'none'}")
-    before, after = earlier.settings.columns or {}, settings.columns or {}
+    before, after = earlier.settings.rules, settings.rules
     for name in dict.fromkeys([*before, *after]):
         old, new = before.get(name), after.get(name)
         if old is None or new is None:
@@ -133,8 +126,6 @@ def check_rules_agree(request: TableRequest, settings: TableSettings) -> None:
                 raise changed_plan(request, f"column {name} was {'added by a rule' if old else 'not there'}")
             continue
         for setting in ("drop", "name", *VALUE_RULES):
-            if getattr(old, setting) != getattr(new, setting):
-                was = getattr(old, setting)
-                raise changed_plan(
-                    request, f"`{setting}` of column {name} was {'not set' if was is None else was}"
-                )
+            if (was := getattr(old, setting)) != getattr(new, setting):
+                shown = "not set" if was is None else was
+                raise changed_plan(request, f"`{setting}` of column {name} was {shown}")

@@ -34,7 +34,7 @@ class Rules:
         self._recipes: dict[str, Recipe] = {}  # each after those that it reads
         self._slice_numbers: dict[str, int] = {}
         ruled = {}
-        for name, given in (settings.columns or {}).items():
+        for name, given in settings.rules.items():
             if name not in columns and not adds_column(given):
                 raise unknown_name("column", name, columns, table.name)
             if any(getattr(given, rule) is not None for rule in VALUE_RULES):

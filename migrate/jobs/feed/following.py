@@ -12,7 +12,6 @@ from ddbmigrate.jobs.feed.planning import asked_settings, for_feed
 from ddbmigrate.jobs.feed.runner import BATCH_BYTES, FeedRunner, Limits
 from ddbmigrate.jobs.feed.table import FeedTable
 from ddbmigrate.journal.rejects_file import rejects_path
-from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.results.sync import SyncedTable
@@ -49,18 +48,14 @@ def follow_feed(session: Session, *, follow: bool, dry_run: bool, stop: threadin
         if dry_run:
             _dry_run(for_feed(session, feed, session.executor), feed, listening, limits, result)
         else:
-            before = _written(journal)
+            before = journal.written().total()
             FeedRunner(session, feed, listening, limits, result).run(stop)
-            result.written = _written(journal) - before
+            result.written = journal.written().total() - before
     result.notes = [*listening.notes, *session.journal.notes]
     if result.rejected and not dry_run:
         result.notes.append(f"the rows that were set aside are in {rejects_path(journal)}")
         result.exit_code = 5
     return [result]
-
-
-def _written(journal: TableJournal) -> int:
-    return journal.written().total()
 
 
 def _dry_run(session: Session, feed: Feed, listening: Listening, limits: Limits, result: SyncedTable) -> None:

@@ -29,12 +29,11 @@ _DECISIONS = TableSettings(reject=tuple(sorted(REJECTABLE)), accept=(Kind.DUPLIC
 
 def asked_settings(session: Session, feed: Feed) -> TableSettings:
     settings = merge(settings_for(session.plan, feed.name) or TableSettings(), session.overrides)
-    fills = [column.fill.method for column in (settings.columns or {}).values() if column.fill]
     if settings.mode == "overwrite":
         raise UsageError(
             "a feed only adds rows", feed.address, "Use --mode append, or another name with --as."
         )
-    if set(fills) - {"value"}:
+    if any(rule.fill and rule.fill.method != "value" for rule in settings.rules.values()):
         remedy = "Fill with a constant, or fill when you query."
         raise UsageError("a feed cannot fill gaps from other rows", feed.address, remedy)
     return settings
@@ -48,7 +47,7 @@ def for_feed(session: Session, feed: Feed, executor: Executor) -> Session:
 
 
 def _target_name(settings: TableSettings, field: str) -> str:
-    return (settings.columns or {}).get(field, ColumnSettings()).name or legal_name(field)
+    return settings.rule_for(field).name or legal_name(field)
 
 
 def _type_in(design: TableDesign | None, name: str) -> DdbType | None:
@@ -59,14 +58,14 @@ def point_field(settings: TableSettings, existing: TableDesign | None) -> str | 
     """Return the field that goes to an IOTANY column, if there is one."""
     default = _target_name(settings, VALUE) if settings.engine == "IOTDB" else None
     column = existing.iotany if existing else settings.iotany or default
-    renamed = (name for name, rule in (settings.columns or {}).items() if column and rule.name == column)
+    renamed = (name for name, rule in settings.rules.items() if column and rule.name == column)
     return next(renamed, column)
 
 
 def declared_fields(settings: TableSettings) -> dict[str, DdbType]:
     """Return the fields whose rules tell how to read them, even before a message has them."""
     fields = {}
-    for name, rule in (settings.columns or {}).items():
+    for name, rule in settings.rules.items():
         if adds_column(rule):
             continue
         if rule.format or rule.split or rule.drop:
@@ -86,11 +85,7 @@ def type_in_table(settings: TableSettings, existing: TableDesign | None, field: 
 
 
 def plan_feed(
-    session: Session,
-    feed: Feed,
-    source: BatchSource,
-    listening: Listening,
-    points: str | None,
+    session: Session, feed: Feed, source: BatchSource, listening: Listening, points: str | None
 ) -> TableLoad:
     """Plan a feed's table. `points` is the field that goes to an IOTANY column, and is planned as text."""
     own = replace(session, origins=[source])

@@ -24,15 +24,9 @@ POINT_TYPES = (DOUBLE, LONG, BOOL, STRING)
 
 
 def with_value_type(plan: TablePlan, value_type: DdbType) -> TablePlan:
-    name = plan.design.iotany
-    return replace(
-        plan,
-        columns=tuple(replace(c, type=value_type) if c.name == name else c for c in plan.columns),
-        design=replace(
-            plan.design,
-            columns=tuple(replace(c, type=value_type) if c.name == name else c for c in plan.design.columns),
-        ),
-    )
+    name = plan.design.iotany or ""
+    columns = tuple(replace(c, type=value_type) if c.name == name else c for c in plan.columns)
+    return replace(plan, columns=columns, design=plan.design.with_types({name: value_type}))
 
 
 class PointTypes:
@@ -50,9 +44,8 @@ class PointTypes:
         types = np.array([self._types.get(name, "") for name in names])[codes]
         bad = [flaw.rows for flaw in batch.flaws.get(WHOLE_ROW, ())]
         if len(untyped := np.setdiff1d(np.flatnonzero(types == ""), np.concatenate([*bad, []]))):
-            flaw = Flaw(
-                Kind.MALFORMED, "without a value, before the first that gives its point a type", untyped
-            )
+            problem = "without a value, before the first that gives its point a type"
+            flaw = Flaw(Kind.MALFORMED, problem, untyped)
             batch = Batch(batch.data, {**batch.flaws, WHOLE_ROW: [*batch.flaws.get(WHOLE_ROW, ()), flaw]})
         types = np.where(types == "", str(STRING), types)
         return {str(name): batch.at(np.flatnonzero(types == name)) for name in np.unique(types)}

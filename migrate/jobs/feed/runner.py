@@ -20,6 +20,7 @@ from ddbmigrate.session import Session
 
 BATCH_BYTES = 8 << 20  # of payloads; parsed, they take many times that
 _BATCH_CELLS = 2_000_000
+_BACKLOG = "some messages are not written yet; they are on disk, and the next run writes them"
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 2.0
 _LAST_WRITE_SECONDS = 10.0
@@ -94,12 +95,7 @@ class FeedRunner:
             if task.done():
                 task.result()
         if not writer.done():
-            self._note_backlog()
-
-    def _note_backlog(self) -> None:
-        self.listening.note(
-            "some messages are not written yet; they are on disk, and the next run writes them"
-        )
+            self.listening.note(_BACKLOG)
 
     def _listen(self) -> None:
         listening, failures = self.listening, 0
@@ -148,7 +144,7 @@ class FeedRunner:
                 if self._refusals > _QUICK_RETRIES:
                     raise
                 if self.listening.stop.is_set() and is_passing:
-                    return self._note_backlog()
+                    return self.listening.note(_BACKLOG)
                 if self.listening.manner == "follow":
                     log.warning("writing again soon: %s", fault)
                     self.listening.stop.wait(delay_after(self._failures, _LONGEST_PAUSE_SECONDS))
@@ -176,7 +172,7 @@ class FeedRunner:
                 self._write_batch(table, may_wait=not (is_last or is_large))
             else:
                 self._no_more.wait(min(limits.batch_seconds - age, _POLL_SECONDS / 2))
-        self._note_backlog()
+        self.listening.note(_BACKLOG)
 
     def _write_batch(self, table: FeedTable, *, may_wait: bool) -> None:
         inbox = self.listening.inbox

@@ -38,10 +38,7 @@ from ddbmigrate.writing.tables import TableWrite, write_tables
 
 
 class _Lane(Struct, frozen=True):
-    """A lane carries the rows of one journal slice.
-
-    A table has one lane, or one for each value type if it has an IOTANY column.
-    """
+    """A feed's table has one slice in the journal, or one for each value type if it has an IOTANY column."""
 
     plan: TablePlan
     whole: SliceRange
@@ -52,10 +49,7 @@ class NothingToPlanBy(UsageError):
 
 
 class FeedTable:
-    """This writes a feed's batches to its table.
-
-    It starts from the journal, so after any fault it is closed and a new one takes its place.
-    """
+    """This writes a feed's batches to its table. After any fault, a new one resumes from the journal."""
 
     def __init__(self, session: Session, feed: Feed, listening: Listening, result: SyncedTable) -> None:
         self._session, self._journal, self._feed = session, session.table_journal(result.name), feed
@@ -139,9 +133,8 @@ class FeedTable:
     def _record_of(self, name: str) -> SliceRecord:
         assert self._load is not None
         whole = self._lanes[name].whole
-        return next(
-            (r for r in self._journal.slices() if r.place == whole.place), None
-        ) or self._load.record_of(whole)
+        known = (record for record in self._journal.slices() if record.place == whole.place)
+        return next(known, None) or self._load.record_of(whole)
 
     def _to_write(self, name: str) -> TableWrite:
         lane, slice_id = self._lanes[name], self._record_of(name).id
@@ -175,9 +168,8 @@ class FeedTable:
         with SpillFile(self._journal.folder, self._journal.is_durable) as file:
             for name, rows in batches.items():
                 lane, self._source.batch = self._lanes[name], rows
-                spilled[name] = file.write(
-                    lane.plan.design, typed_batches(lane.plan, lane.whole, self._session.executor)
-                )
+                typed = typed_batches(lane.plan, lane.whole, self._session.executor)
+                spilled[name] = file.write(lane.plan.design, typed)
         return spilled
 
     def _count(self, spilled: dict[str, Spilled]) -> None:
@@ -237,10 +229,7 @@ class FeedTable:
         )
 
     def _write(self, name: str, keys: list[Key | None]) -> None:
-        """Write these scopes of a lane.
-
-        Its first batch takes all the steps of a load. Later ones touch only their own scopes.
-        """
+        """Write a slice's scopes. Only its first batch takes all the steps of a load."""
         table, target, executor = self._to_write(name), self._session.target, self._session.executor
         if coordinator := self._coordinators.get(name):
             plan = replace(table.plan, design=coordinator.design)
@@ -256,14 +245,10 @@ class FeedTable:
 
     def _position_at(self, taken: int, newest: int) -> Position:
         received = datetime.fromtimestamp(newest / 1e9, UTC).isoformat(timespec="milliseconds")
-        state = {
-            "inbox": self._listening.inbox.id,
-            "taken": taken,
-            "fields": {n: str(t) for n, t in self._fields.items()},
-        }
-        return Position(
-            f"message {taken:,}, received {received}", time.time(), self._position.current_to, state
-        )
+        fields = {name: str(kind) for name, kind in self._fields.items()}
+        state = {"inbox": self._listening.inbox.id, "taken": taken, "fields": fields}
+        shown = f"message {taken:,}, received {received}"
+        return Position(shown, time.time(), self._position.current_to, state)
 
     def mark_current(self, moment: float) -> None:
         """Record that the table has every message that came before this moment."""

@@ -1,4 +1,4 @@
-"""Others may trim a feed's table, so the journal follows its counts. It also has to stay small."""
+"""These functions keep a feed's journal small, and in step with a table that others may trim."""
 
 import shutil
 from collections.abc import Callable
@@ -36,10 +36,7 @@ def adopt_counts(session: Session, load: TableLoad, note: Callable[[str], None])
 
 
 def archive_rejects(journal: TableJournal) -> None:
-    """Move the rejected rows out of the journal once it holds many.
-
-    They go to a file that is named after the first one's number.
-    """
+    """Once the journal holds many rejected rows, move them to a file named after the first one's number."""
     groups = [rejects for _, rejects in journal.rejects()]
     if len(groups) < _MOST_REJECT_GROUPS and sum(len(g.originals) for g in groups) < _MOST_REJECT_BYTES:
         return

@@ -51,8 +51,10 @@ def _column(declared: Declared) -> Column:
 
 
 def _pack(columns: Sequence[Column]) -> str:
-    """CONCAT_WS leaves a NULL out, with its comma."""
-    values = (f"IFNULL(CONCAT({c.reference}), '')" if c.described.nullable else c.reference for c in columns)
+    """Join the values. CONCAT_WS leaves a NULL out with its comma, which only the last text may lose."""
+    printed = (column for column in columns if column.can_be_packed)
+    values = [f"IFNULL(CONCAT({c.reference}), '')" if c.described.nullable else c.reference for c in printed]
+    values += [column.select for column in columns if not column.can_be_packed]
     return f"CONCAT_WS(_binary ',', {', '.join(values)}, '')"
 
 

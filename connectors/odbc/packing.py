@@ -1,9 +1,11 @@
 """A driver spends far more on each value than on its bytes, so numbers and times travel several to a value.
 
 The server prints them side by side, each followed by a comma. A NULL leaves its place empty.
+One short text can come last, since its own commas then do no harm. If it is NULL, it has no comma.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from ddbmigrate.mappings.compiled import run
 from ddbmigrate.mappings.records import replace
 
 _MOST_PACKED = 16  # in one value
+_LONGEST_TEXT = 1024  # that is packed, in bytes
 _INTEGER_BYTES = 20  # as printed
 
 
@@ -29,14 +32,16 @@ class Packing:
     ) -> None:
         self.wanted = relation.pick(names)
         printed = [column for column in self.wanted if pack and column.can_be_packed]
-        groups = (printed[start : start + _MOST_PACKED] for start in range(0, len(printed), _MOST_PACKED))
+        texts = filter(_is_short_text, self.wanted)
+        groups = (
+            [*printed[start : start + _MOST_PACKED], *islice(texts, 1)]
+            for start in range(0, len(printed), _MOST_PACKED)
+        )
         self._groups = {f"\0{number}": group for number, group in enumerate(groups)}  # no column's names
         packs = [_column_of(name, pack(group), group) for name, group in self._groups.items() if pack]
         self.relation = replace(relation, columns=(*relation.columns, *packs))
-        self.names = [
-            *self._groups,
-            *(c.described.name for c in self.wanted if not (pack and c.can_be_packed)),
-        ]
+        packed = {column.described.name for group in self._groups.values() for column in group}
+        self.names = [*self._groups, *(name for name in names if name not in packed)]
 
     def parse(self, fetched: pa.RecordBatch, columns: Sequence[Column]) -> list[Parsed]:
         """Return the values of the wanted columns, given a batch of these columns of `relation`."""
@@ -47,6 +52,11 @@ class Packing:
             elif name in self.names:
                 parsed[name] = _parsed(from_hex(values) if column.is_in_hex else values, column)
         return [parsed[column.described.name] for column in self.wanted]
+
+
+def _is_short_text(column: Column) -> bool:
+    is_text = column.described.arrow_type == pa.string() and column.fetched == pa.binary()
+    return is_text and not column.can_be_packed and 0 < (column.width or 0) <= _LONGEST_TEXT
 
 
 def _column_of(name: str, select: str, group: Sequence[Column]) -> Column:
@@ -73,7 +83,8 @@ def _parsed(values: pa.Array, column: Column) -> Parsed:
 
 def _unpacked(values: pa.Array, group: Sequence[Column]) -> dict[str, Parsed]:
     (offsets, data), cells = _bytes_of(values), pooled((len(group), len(values)), np.int64)
-    if not run(kernels.split_at_commas, data, offsets, len(values), len(group), cells):
+    has_text = not group[-1].can_be_packed
+    if not run(kernels.split_at_commas, data, offsets, len(values), len(group) - has_text, has_text, cells):
         raise Misread(f"the ODBC driver gave only a part of a value near {group[0].described.name}")
     return {
         column.described.name: from_bytes(data, own, None if own.all() else own == 0, column.described)

@@ -224,8 +224,11 @@ def _from_numeric(data: Bytes, start: int, size: int, scale: int) -> tuple[int, 
     return -value if sign else value, fits
 
 
-def split_at_commas(data: Bytes, offsets: Longs, count: int, width: int, cells: Longs) -> int:
-    """Cut each text into `width` cells, each of which ends with a comma. Tell whether all are like that."""
+def split_at_commas(data: Bytes, offsets: Longs, count: int, width: int, has_rest: int, cells: Longs) -> int:
+    """Cut each text into `width` cells, each of which ends with a comma. Tell whether all are like that.
+
+    If it `has_rest`, one more cell takes all up to a last comma, and is NULL if nothing is left.
+    """
     for row in range(count):
         start = at = offsets[row]
         for column in range(width):
@@ -239,8 +242,11 @@ def split_at_commas(data: Bytes, offsets: Longs, count: int, width: int, cells: 
                 return False
             cells[column * count + row] = start << 32 | at - start if at > start else 0
             start = at = at + 1
-        if at != offsets[row + 1]:
+        rest = offsets[row + 1] - at
+        if rest and not (has_rest and data[at + rest - 1] == 44):
             return False
+        if has_rest:
+            cells[width * count + row] = at << 32 | rest - 1 if rest else 0
     return True
 
 

@@ -106,6 +106,17 @@ def test_a_wide_tables_numbers_and_times_come_through_odbc_packed(new_database):
     assert rows == [exact, [value if place % 3 else None for place, value in enumerate(exact)]]
 
 
+@pytest.mark.parametrize("charset", ["utf8mb4", "gbk"])
+def test_a_text_that_ends_a_packed_value_keeps_its_commas_and_its_nulls(new_database, charset):
+    database, texts = new_database("mysql-odbc"), [None, "", ",", "a,,b,", " 订单 ", ",,,,,,,,"]
+    rows = ", ".join(
+        f"({'NULL' if text is None else repr(text)}, {n or 'NULL'})" for n, text in enumerate(texts)
+    )
+    database.run(f"CREATE TABLE t (text varchar(8) CHARSET {charset}, n int); INSERT INTO t VALUES {rows}")
+    with opened(database.address) as source:
+        assert read_whole(source, "t").to_pydict() == {"text": texts, "n": [None, 1, 2, 3, 4, 5]}
+
+
 @pytest.mark.parametrize("route", ["mysql", "postgresql", "mysql-odbc"])
 def test_text_that_repeats_goes_through_rules_filters_and_cursors(new_database, on_stage, route):
     """It is read with a dictionary."""

@@ -23,7 +23,7 @@ from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.options import Location, Options, as_bytes, as_list, as_pairs, table_settings
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.planfile.addresses import is_plan_file
-from ddbmigrate.planfile.blaming import PlanFile
+from ddbmigrate.planfile.locations import PlanFile
 from ddbmigrate.settings import PlanSettings, TableSettings
 
 _DEFAULT_SPILL_LIMIT = 4 * 10**9

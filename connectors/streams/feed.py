@@ -29,7 +29,7 @@ class Listening(Struct):
 
     inbox: Inbox
     # "collect" takes what waits and ends. "sample" looks on briefly, and leaves no trace at the other end.
-    manner: Literal["follow", "collect", "sample"]
+    mode: Literal["follow", "collect", "sample"]
     identity: str  # the same in every run that feeds this table from this address
     stop: threading.Event = field(default_factory=threading.Event)
     last_heard: float = 0  # when it was last connected with all that had come in the inbox
@@ -53,7 +53,7 @@ class Feed(Protocol):
     row_options: Mapping[str, str]  # those that shape the rows, and so may not change between runs
 
     def listen(self, listening: Listening) -> None:
-        """Fill the inbox over one connection, until `should_end` or the manner says so.
+        """Fill the inbox over one connection, until `should_end` or the mode says so.
 
         A lost connection is a `TransientError`.
         """

@@ -39,7 +39,7 @@ class Connection:
         self._feed = feed
         self._listening = listening
         self._inbox = listening.inbox
-        self._is_lasting = listening.manner != "sample"
+        self._is_lasting = listening.mode != "sample"
         self._is_version_5 = feed.server.settings.get("protocol", "5") == "5"
         self._was_subscribed = self._inbox.facts("session").get("subscribed") == "yes"
         self._repeats = Repeats(self._inbox.marks())
@@ -97,7 +97,7 @@ class Connection:
         listening = self._listening
         try:
             self._subscribe(self._connect())
-            if listening.manner == "follow":
+            if listening.mode == "follow":
                 while not listening.should_end:
                     self._receive()
                     self._acknowledge()

@@ -90,7 +90,7 @@ class _Session:
         self._client = _Client(
             feed.address,
             ANSWER_SECONDS,
-            auto_reconnect=listening.manner == "follow",
+            auto_reconnect=listening.mode == "follow",
             reconnect_max_delay=_LONGEST_RECONNECT_SECONDS,
         )
 
@@ -109,7 +109,7 @@ class _Session:
             await self._secure()
         groups = [nodes[n : n + _NODES_PER_REQUEST] for n in range(0, len(nodes), _NODES_PER_REQUEST)]
         async with client:
-            await (self._follow(groups) if self._listening.manner == "follow" else self._read(groups))
+            await (self._follow(groups) if self._listening.mode == "follow" else self._read(groups))
             is_connected = client.state is UaClientState.CONNECTED
         self._store(is_connected)
 

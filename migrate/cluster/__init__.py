@@ -1,1 +1,1 @@
-"""Bulk tasks run on Dask workers. "Home" is the calling process, which alone opens the journal."""
+"""Bulk tasks run on Dask workers. Only the calling process opens the journal."""

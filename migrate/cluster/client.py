@@ -22,8 +22,8 @@ from ddbmigrate.cluster import outcomes
 from ddbmigrate.cluster.leases import Revoked
 from ddbmigrate.cluster.packing import Packer
 from ddbmigrate.cluster.remote_task import RemoteTask
-from ddbmigrate.cluster.visibility import PACKAGE, Place, check_places, check_version, own_version
-from ddbmigrate.cluster.worker import perform
+from ddbmigrate.cluster.worker import run_task
+from ddbmigrate.cluster.worker_checks import PACKAGE, SharedPath, check_places, check_version, own_version
 from ddbmigrate.connectors.access import Workers, without_secrets
 from ddbmigrate.mappings.errors import Interrupted, MigrateError, UsageError
 from ddbmigrate.pipeline.executor import Executor, Outcome, Progress, Task, log
@@ -53,7 +53,7 @@ class DaskExecutor(Executor):
         self._version = own_version()
         self._remote_tasks: dict[int, RemoteTask] = {}
         self._numbers = count()
-        self._written_places: list[Place] = []
+        self._written_places: list[SharedPath] = []
 
     @contextmanager
     def connected(self) -> Iterator["DaskExecutor"]:
@@ -117,23 +117,25 @@ class DaskExecutor(Executor):
         """Check a path, or the folder above a glob. Any other address is not a place on a disk."""
         if os.path.isabs(address):
             path = next(path for path in (Path(address), *Path(address).parents) if path.exists())
-            witness = min(path.glob("[!.]*"), default=path)
-            self._check(Place(str(path), str(witness), False, "Mount it at the same path on every worker."))
+            probe = min(path.glob("[!.]*"), default=path)
+            self._check(
+                SharedPath(str(path), str(probe), False, "Mount it at the same path on every worker.")
+            )
 
     def check_shared(self, folder: Path, remedy: str) -> None:
         if all(place.path != str(folder) for place in self._written_places):
             folder.mkdir(parents=True, exist_ok=True)
-            handle, witness = tempfile.mkstemp(prefix=".probe-", dir=folder)
+            handle, probe = tempfile.mkstemp(prefix=".probe-", dir=folder)
             os.close(handle)
-            self._stack.callback(Path(witness).unlink, missing_ok=True)
-            self._written_places.append(Place(str(folder), witness, True, remedy))
+            self._stack.callback(Path(probe).unlink, missing_ok=True)
+            self._written_places.append(SharedPath(str(folder), probe, True, remedy))
             self._check(self._written_places[-1])
 
-    def _check(self, place: Place) -> None:
+    def _check(self, place: SharedPath) -> None:
         for answer in self._on_workers(_check_here, place).values():
             if isinstance(answer, Exception):
                 raise answer
-            outcomes.release(answer)
+            outcomes.unwrap(answer)
 
     def bulk(self, tasks: Iterable[Task[Outcome]], jobs: int | None = None) -> Iterator[Outcome]:
         """Run the tasks through `map`, which keeps their order. Its threads here only wait for Dask."""
@@ -141,7 +143,7 @@ class DaskExecutor(Executor):
         local_jobs = threading.Semaphore(jobs or self.jobs)
 
         def place(task: Task[Outcome]) -> Outcome:
-            if all(packer.travels(*table) for table in task.reads):
+            if all(packer.can_send(*table) for table in task.reads):
                 return self._send(phase, RemoteTask(packer.pack(task.call), packer, self._written_places))
             with local_jobs:
                 self.pause(0)
@@ -157,7 +159,7 @@ class DaskExecutor(Executor):
         try:
             while True:
                 try:
-                    return outcomes.release(self._attempt(phase, number))
+                    return outcomes.unwrap(self._attempt(phase, number))
                 except Revoked:
                     # The attempt that took over is not the one that Dask reports on, so overtake it in turn.
                     log.warning("a task ran twice at once; running it again")
@@ -170,7 +172,7 @@ class DaskExecutor(Executor):
         done = threading.Event()
         with self._reaching():
             key = f"ddbmigrate-{uuid.uuid4().hex}"
-            future = self._client.submit(perform, self._channel, self._version, phase, number, key=key)
+            future = self._client.submit(run_task, self._channel, self._version, phase, number, key=key)
             future.add_done_callback(lambda _: done.set())
             try:
                 while not (done.wait(_LOOK_SECONDS) or future.done()):
@@ -215,7 +217,7 @@ class _Workers(Struct):
         step = _CALLS_PER_THREAD * self.threads
         for start in range(0, len(calls), step):
             tasks = [Task(partial(outcomes.capture, call)) for call in calls[start : start + step]]
-            found += map(outcomes.release, list(self.executor.bulk(tasks)))
+            found += map(outcomes.unwrap, list(self.executor.bulk(tasks)))
         return found
 
 
@@ -234,5 +236,5 @@ def _quiet_client() -> Iterator[None]:
         logger.removeFilter(has_no_traceback)
 
 
-def _check_here(place: Place, dask_worker: Any) -> bytes:
+def _check_here(place: SharedPath, dask_worker: Any) -> bytes:
     return outcomes.capture(lambda: check_places([place], dask_worker.address))

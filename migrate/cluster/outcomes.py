@@ -21,7 +21,7 @@ def capture(action: Callable[[], object]) -> bytes:
         return pickle.dumps((None, stand_in))
 
 
-def release(outcome: bytes) -> Any:
+def unwrap(outcome: bytes) -> Any:
     value, error = pickle.loads(outcome)
     if error is not None:
         raise error

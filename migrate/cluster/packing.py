@@ -18,8 +18,8 @@ from ddbmigrate.pipeline.table_plan import TablePlan
 from ddbmigrate.writing.coordinator import Coordinator
 from ddbmigrate.writing.sending import Writers
 
-# "run" and "proxy" stay at home. A "shared" object is sent once to each worker that needs it.
-_Kind = Literal["run", "proxy", "shared"]
+# A "shared" object is sent once to each worker that needs it. The others stay in the calling process.
+_Kind = Literal["executor", "proxy", "shared"]
 Reference = tuple[_Kind, int]
 
 _SHARED = (Input, SourceTable, TablePlan, Writers)  # they grow with the table, or hold connections
@@ -32,7 +32,7 @@ class Packer:
         self.objects: dict[int, Any] = {}  # by id, which holding them keeps unique
         self._connectors = set[int]()
         self._packed: dict[int, bytes] = {}
-        self._travels: dict[tuple[int, str], bool] = {}
+        self._sendable: dict[tuple[int, str], bool] = {}
         self._lock = threading.RLock()
 
     def pack(self, value: object) -> bytes:
@@ -46,15 +46,15 @@ class Packer:
                 self._packed[number] = self.pack(self._for_workers(self.objects[number]))
             return self._packed[number]
 
-    def travels(self, source: Source, table: SourceTable) -> bool:
+    def can_send(self, source: Source, table: SourceTable) -> bool:
         """Tell whether workers can read a table. Otherwise the tasks that do are run in this process."""
         with self._lock:
-            if (key := (id(source), table.name)) not in self._travels:
+            if (key := (id(source), table.name)) not in self._sendable:
                 reason = source.why_local(table) if isinstance(source, Local) else None
                 if reason := reason or self._why_unpicklable(source, table):
                     log.info("%s is read by this process, since %s", table.name, reason)
-                self._travels[key] = not reason
-            return self._travels[key]
+                self._sendable[key] = not reason
+            return self._sendable[key]
 
     def _why_unpicklable(self, source: Source, table: SourceTable) -> str | None:
         self._connectors.add(id(source))
@@ -77,7 +77,7 @@ class Packer:
         if not isinstance(value, Input):
             return value
         # A task that only reads spill files must not drag a source along that cannot travel.
-        if self.travels(value.source, value.table):
+        if self.can_send(value.source, value.table):
             return replace(value)
         left_out: dict[str, Any] = {"source": None, "rules": None}
         return replace(value, table=replace(value.table, handle=None), **left_out)
@@ -88,7 +88,7 @@ def _kind_of(cls: type) -> _Kind | None:
     if issubclass(cls, _SHARED) or hasattr(cls, Target.fence.__name__):
         return "shared"
     if issubclass(cls, Executor):
-        return "run"
+        return "executor"
     return "proxy" if issubclass(cls, Coordinator | RateLimit) else None
 
 

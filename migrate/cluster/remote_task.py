@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from ddbmigrate.cluster.leases import Lease
 from ddbmigrate.cluster.packing import Packer
-from ddbmigrate.cluster.visibility import Place
+from ddbmigrate.cluster.worker_checks import SharedPath
 from ddbmigrate.connectors.disk import sync
 from ddbmigrate.writing.coordinator import Coordinator
 
@@ -17,10 +17,10 @@ class RemoteTask(Struct):
 
     packed: bytes
     packer: Packer
-    places: Sequence[Place]
+    places: Sequence[SharedPath]
     lease: Lease = field(default_factory=Lease)
 
-    def task(self, _: str) -> tuple[Sequence[Place], bytes]:
+    def task(self, _: str) -> tuple[Sequence[SharedPath], bytes]:
         return self.places, self.packed
 
     def shared(self, _: str, number: int) -> bytes:

@@ -1,4 +1,4 @@
-"""A worker runs a task here. Dask knows only its number: the worker asks home for the task itself."""
+"""A worker runs a task here. Dask knows only its number: the worker asks the caller for the task."""
 
 import pickle
 import threading
@@ -14,7 +14,7 @@ from distributed import Queue, get_client, get_worker
 from ddbmigrate.cluster import outcomes
 from ddbmigrate.cluster.leases import Revoked
 from ddbmigrate.cluster.packing import Reference, unpack
-from ddbmigrate.cluster.visibility import check_places, check_version, own_version
+from ddbmigrate.cluster.worker_checks import check_places, check_version, own_version
 from ddbmigrate.mappings.errors import MigrateError
 from ddbmigrate.pipeline.executor import Executor
 
@@ -22,14 +22,14 @@ _WATCH_SECONDS = 1.0
 _IDLE_SECONDS = 3.0
 
 
-def perform(channel: str, version: str, phase: str, number: int) -> bytes:
+def run_task(channel: str, version: str, phase: str, number: int) -> bytes:
     def attempt() -> object:
         worker = get_worker().address
         check_version(own_version(), version, worker)
-        with closing(_Link(channel, number)) as link, _shelf_for(phase) as shelf:
+        with closing(_Link(channel, number)) as link, _cache_for(phase) as cache:
             places, task = link.call("task")
             check_places(places, worker)  # it may have joined since the command began
-            return unpack(task, partial(shelf.resolve, link))()
+            return unpack(task, partial(cache.resolve, link))()
 
     return outcomes.capture(attempt)
 
@@ -53,7 +53,7 @@ class _Link:
             if not self._closed.is_set():
                 self._requests.put(pickle.dumps((self._number, self._attempt, name, arguments)))
                 if reply := self._replies.get():
-                    return outcomes.release(reply)
+                    return outcomes.unwrap(reply)
         raise Revoked("nobody waits for this task any more")
 
     def _watch(self, task: Any) -> None:
@@ -85,16 +85,16 @@ class _RemoteExecutor(Executor):
     def __init__(self, link: _Link, number: int) -> None:
         super().__init__(None, None, None)
         self.allowance = None
-        self._link, self._home = link, _Proxy(link, number)
+        self._link, self._caller = link, _Proxy(link, number)
 
     def advance(self, rows: int) -> None:
-        self._home.advance(rows)
+        self._caller.advance(rows)
 
     def pause(self, seconds: float) -> None:
-        self._home.pause(seconds)
+        self._caller.pause(seconds)
 
     def back_off(self, fault: MigrateError, failures: int) -> None:
-        self._home.back_off(fault, failures)
+        self._caller.back_off(fault, failures)
 
     @contextmanager
     def making(self, path: Path) -> Iterator[Path]:
@@ -106,8 +106,8 @@ class _RemoteExecutor(Executor):
             draft.unlink(missing_ok=True)
 
 
-class _Shelf:
-    """A shelf holds the sources, plans and connections that one phase's tasks share on this worker."""
+class _PhaseCache:
+    """This holds the sources, plans and connections that one phase's tasks share on this worker."""
 
     def __init__(self) -> None:
         self.users = 0
@@ -119,7 +119,7 @@ class _Shelf:
     def resolve(self, link: _Link, reference: Reference) -> object:
         kind, number = reference
         if kind != "shared":
-            return _RemoteExecutor(link, number) if kind == "run" else _Proxy(link, number)
+            return _RemoteExecutor(link, number) if kind == "executor" else _Proxy(link, number)
         with self._lock:
             if number not in self._objects:
                 found = unpack(link.call("shared", number), partial(self.resolve, link))
@@ -129,33 +129,33 @@ class _Shelf:
             return self._objects[number]
 
 
-_shelves: dict[str, _Shelf] = {}
-_shelves_lock = threading.Lock()
+_caches: dict[str, _PhaseCache] = {}
+_caches_lock = threading.Lock()
 
 
 @contextmanager
-def _shelf_for(phase: str) -> Iterator[_Shelf]:
-    """Lend a phase's shelf, and close it once it is idle, since a killed caller could not ask for that."""
+def _cache_for(phase: str) -> Iterator[_PhaseCache]:
+    """Lend a phase's cache, and close it once it is idle, since a killed caller could not ask for that."""
 
     def expire() -> None:
-        with _shelves_lock:
-            if shelf.expiry is not threading.current_thread():
+        with _caches_lock:
+            if cache.expiry is not threading.current_thread():
                 return
-            del _shelves[phase]
-        shelf.opened.close()
+            del _caches[phase]
+        cache.opened.close()
 
-    with _shelves_lock:
-        shelf = _shelves.setdefault(phase, _Shelf())
-        shelf.users += 1
-        if shelf.expiry:
-            shelf.expiry.cancel()
-            shelf.expiry = None
+    with _caches_lock:
+        cache = _caches.setdefault(phase, _PhaseCache())
+        cache.users += 1
+        if cache.expiry:
+            cache.expiry.cancel()
+            cache.expiry = None
     try:
-        yield shelf
+        yield cache
     finally:
-        with _shelves_lock:
-            shelf.users -= 1
-            if not shelf.users:
-                shelf.expiry = threading.Timer(_IDLE_SECONDS, expire)
-                shelf.expiry.daemon = True
-                shelf.expiry.start()
+        with _caches_lock:
+            cache.users -= 1
+            if not cache.users:
+                cache.expiry = threading.Timer(_IDLE_SECONDS, expire)
+                cache.expiry.daemon = True
+                cache.expiry.start()

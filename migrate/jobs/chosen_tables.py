@@ -20,7 +20,7 @@ from ddbmigrate.mappings.names import legal_names
 from ddbmigrate.mappings.records import replace as with_fields
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.options import as_list
-from ddbmigrate.planfile.blaming import blaming
+from ddbmigrate.planfile.locations import errors_in_plan
 from ddbmigrate.planfile.merging import merge, settings_for
 from ddbmigrate.rules import normalise
 from ddbmigrate.session import Session
@@ -154,7 +154,7 @@ def _chosen_names(session: Session, names: Collection[str]) -> list[str]:
     gone = gone_tables(session, names)
     for pattern in [*patterns, *(session.plan.tables or ())]:
         if pattern not in names and not any(matches(name, pattern) for name in (*names, *gone)):
-            with blaming(session.plan_file, pattern):
+            with errors_in_plan(session.plan_file, pattern):
                 raise unknown_name("table", pattern, names)
     planned = [name for name in names if settings_for(session.plan, name) is not None]
     chosen = [name for name in planned if not patterns or any(matches(name, pattern) for pattern in patterns)]

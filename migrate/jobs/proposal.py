@@ -30,8 +30,8 @@ from ddbmigrate.session import Session
 from ddbmigrate.settings import PLAN_VERSION, PlanSettings
 
 _TO_DECIDE = "TO DECIDE"
-_PILOT_ROWS = 500_000
-_PILOT_BYTES = 8 << 20
+_TRIAL_ROWS = 500_000
+_TRIAL_BYTES = 8 << 20
 
 
 def propose(session: Session, loads: Sequence[TableLoad]) -> list[ProposedTable]:
@@ -46,7 +46,7 @@ def propose(session: Session, loads: Sequence[TableLoad]) -> list[ProposedTable]
 
 def _proposed(session: Session, load: TableLoad, checked: CheckResult | None) -> ProposedTable:
     table = planned_table(session, load)
-    seconds, suggestions, findings = session.executor.retrying(_pilot, session, load)
+    seconds, suggestions, findings = session.executor.retrying(_trial_read, session, load)
     findings = all_findings(session, load, checked) if checked else findings
     design = replace(load.plan.design, name=load.name)
     is_new = session.optional_target and not table.exists
@@ -74,15 +74,15 @@ def _cursor(load: TableLoad) -> str | None:
     return f"sync would follow {column}: {reason}"
 
 
-def _pilot(session: Session, load: TableLoad) -> tuple[float, list[RuleSuggestion], list[Finding]]:
+def _trial_read(session: Session, load: TableLoad) -> tuple[float, list[RuleSuggestion], list[Finding]]:
     """Read and convert the start of the largest slice, straight from the source."""
     if not load.request.ranges:
         return 0, [], []
     largest = max(load.request.ranges, key=lambda slice_range: slice_range.size)
-    slice_range = replace(largest, input=replace(largest.input, copies=None), stop=_PILOT_ROWS)
+    slice_range = replace(largest, input=replace(largest.input, copies=None), stop=_TRIAL_ROWS)
     first, read, findings = None, 0, []
     started = time.monotonic()
-    for rows in read_rows(slice_range, load.plan.source_columns, session.executor, _PILOT_BYTES):
+    for rows in read_rows(slice_range, load.plan.source_columns, session.executor, _TRIAL_BYTES):
         first = first or rows.batch
         findings += convert_rows(load.plan, rows)[1].findings
         read += rows.original.data.num_rows

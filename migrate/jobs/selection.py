@@ -21,7 +21,7 @@ from ddbmigrate.mappings.errors import SourceError, UsageError
 from ddbmigrate.mappings.records import replace as with_fields
 from ddbmigrate.pipeline.inputs import Input
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE
-from ddbmigrate.planfile.blaming import blaming
+from ddbmigrate.planfile.locations import errors_in_plan
 from ddbmigrate.planfile.merging import adds_column, is_pattern, merge, settings_for
 from ddbmigrate.planfile.patterns import for_columns, unmatched
 from ddbmigrate.planning.expecting import is_without_types
@@ -65,7 +65,7 @@ def select_tables(
         if not found:
             notes += [f"{name} has no partition that the filter takes"] if described else []
             continue
-        with blaming(session.plan_file, name):
+        with errors_in_plan(session.plan_file, name):
             _check_columns(session.overrides, known_columns, None)
             request = _request_for(session, by_name[name], found, partition_columns)
         if not by_name[name].former_rules and is_without_types(request):

@@ -53,7 +53,7 @@ def widen_table(session: Session, name: str, types: Mapping[str, str]) -> WidenR
     copy = _Copy(target, incoming, old, new)
     keys = {*counts, *target_counts(target, executor, new)}
     try:
-        for key in executor.map_retrying(copy.bring_over, keys):
+        for key in executor.map_retrying(copy.copy_scope, keys):
             executor.advance(counts.get(key, 0))
     except UsageError:
         removal.restart(target, executor, TableState.of(incoming, new))
@@ -130,7 +130,7 @@ class _Copy(Struct, frozen=True):
     old: TableDesign
     new: TableDesign
 
-    def bring_over(self, key: Key | None) -> Key | None:
+    def copy_scope(self, key: Key | None) -> Key | None:
         """Make one scope of the copy equal to the table's, and prove it. It is safe to repeat."""
         scope, names = scope_at(self.old, key), self.old.names
         fence_removals(self.journal, self.target, json.dumps(key))

@@ -22,12 +22,12 @@ def matching(pattern: str, names: Collection[str]) -> list[str]:
     if pattern in names or not is_pattern(pattern):
         return [pattern] if pattern in names else []
     if _RANGE.search(pattern):
-        return [name for each in _counted_out(pattern) for name in matching(each, names)]
+        return [name for each in _expand_range(pattern) for name in matching(each, names)]
     found = (name for name in names if fnmatchcase(name, pattern))
     return sorted(found, key=lambda name: re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name))
 
 
-def _counted_out(pattern: str) -> list[str]:
+def _expand_range(pattern: str) -> list[str]:
     """Return `bid1`, `bid2` and `bid3` for `bid{1..3}`. `{01..10}` keeps two digits."""
     ranges = list(_RANGE.finditer(pattern))
     if len(ranges) > 1:
@@ -89,7 +89,7 @@ def _gathered(items: Sequence[str], names: Sequence[str], column: str) -> tuple[
     return tuple(
         name
         for item in items
-        for each in ([item] if item in names else _counted_out(item))
+        for each in ([item] if item in names else _expand_range(item))
         for name in matching(each, others) or [each]
     )
 

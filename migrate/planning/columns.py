@@ -76,7 +76,7 @@ def draft_columns(request: TableRequest) -> list[Draft]:
     for source in chosen:
         name, own = names[source], variants[source]
         pinned, pinned_by = _pinned_type(request, source, name)
-        candidates = (pinned,) if pinned else _ladder(own)
+        candidates = (pinned,) if pinned else _candidate_types(own)
         usable = tuple(c for c in candidates if all(can_convert(v.arrow_type, c) for v in own))
         if not usable:
             raise UsageError(
@@ -151,7 +151,7 @@ def target_names(request: TableRequest) -> dict[str, str]:
     }
 
 
-def _ladder(variants: Sequence[SourceColumn]) -> tuple[DdbType, ...]:
+def _candidate_types(variants: Sequence[SourceColumn]) -> tuple[DdbType, ...]:
     """List the types to try for a column. Where sources disagree, the widest one's types come first."""
     rules = sorted((column.rule for column in variants), key=lambda rule: -(rule.target.width or 99))
     return tuple(dict.fromkeys(candidate for rule in rules for candidate in (rule.target, *rule.wider)))

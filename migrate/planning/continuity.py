@@ -163,7 +163,7 @@ def check_marks(source: Source, recorded: SourceRecord | None, table: str) -> No
         )
 
 
-def following_a_move(request: TableRequest, state: TableState) -> TableState:
+def follow_moved_source(request: TableRequest, state: TableState) -> TableState:
     """Treat an unknown source as one that the journal knows, now under a new address.
 
     That is done where the table has no other source, or where these very slices were being loaded from the
@@ -186,7 +186,7 @@ def following_a_move(request: TableRequest, state: TableState) -> TableState:
     return state.with_source_moved(old, new.place) if old else state
 
 
-def check_move_is_borne_out(state: TableState, target: Target, matched: int, compared: int) -> None:
+def check_moved_rows(state: TableState, target: Target, matched: int, compared: int) -> None:
     """Refuse a source at a new address unless the table has most of the rows that were compared."""
     if state.moved and state.existing and any(state.written.values()) and 2 * matched <= compared:
         raise _another_source(state.moved[0][0], place_of(target, state.existing))

@@ -49,7 +49,7 @@ def match_slices(request: TableRequest, state: TableState) -> SliceMatch:
         outdated += stale
         known |= {record.id: SliceRange(whole.input, whole.slice, record.filter) for record in earlier}
         if not any(record.asked in (None, whole.where) for record in earlier):
-            new.append(replace(whole, where=_beyond(earlier, whole.input)) if earlier else whole)
+            new.append(replace(whole, where=_remaining_filter(earlier, whole.input)) if earlier else whole)
     unlisted = [record for found in records.values() for record in found]
     gone = [record for source in request.inputs for record in _gone(request, source, unlisted)]
     # What a copy was left out for may be among those that changed.
@@ -129,7 +129,7 @@ def read_again_by(
     return [r for r in records if live.get(r.source_key, filters.get(r.place, "")) in (None, r.asked)]
 
 
-def _beyond(earlier: list[SliceRecord], source: Input) -> str:
+def _remaining_filter(earlier: list[SliceRecord], source: Input) -> str:
     """Return the user's filter, less the rows that earlier filters took."""
     terms = [f"({source.where})"] if source.where else []
     return " AND ".join(terms + [f"NOT coalesce(({record.asked}), false)" for record in earlier])
@@ -166,7 +166,7 @@ def check_filters(request: TableRequest, state: TableState, match: SliceMatch) -
             )
 
 
-def entangled(state: TableState, records: Iterable[SliceRecord], *, by_origin: bool) -> list[SliceRecord]:
+def mixed_with(state: TableState, records: Iterable[SliceRecord], *, by_origin: bool) -> list[SliceRecord]:
     """Return these slices, and all whose rows cannot be told from theirs in the target.
 
     Two slices are so mixed where they share a scope and, if the table has an origin column, an origin.

@@ -100,7 +100,7 @@ def plan_tables(
     """
     all_facts = []
     for request in requests:
-        with request.blaming_the_plan():
+        with request.errors_in_plan():
             _prepare_rules(executor, request)
             facts = _Facts(
                 executor, request, draft_columns(request), estimates=Estimates.of(request, executor)
@@ -117,7 +117,7 @@ def plan_tables(
     plans = {}
     # The largest table decides the main database's scheme.
     for facts in sorted(all_facts, key=lambda f: (not f.request.fixed, shapes[f].is_small, -shapes[f].size)):
-        with facts.request.blaming_the_plan():
+        with facts.request.errors_in_plan():
             plans[facts] = _plan(facts, shapes[facts], target, databases, lenient)
     return [plans[facts] for facts in all_facts]
 

@@ -11,7 +11,7 @@ from ddbmigrate.journal.records import SourceKey, SourceRecord
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.inputs import Input, SliceRange
-from ddbmigrate.planfile.blaming import PlanFile, blaming
+from ddbmigrate.planfile.locations import PlanFile, errors_in_plan
 from ddbmigrate.planfile.merging import adds_column
 from ddbmigrate.planning.days import DaySpans
 from ddbmigrate.rules import Rules
@@ -117,8 +117,8 @@ class TableRequest(Struct, frozen=True, eq=False, dict=True):
 
         return ruled.with_inputs(fetching)
 
-    def blaming_the_plan(self) -> AbstractContextManager[None]:
-        return blaming(self.plan_file, self.source_name)
+    def errors_in_plan(self) -> AbstractContextManager[None]:
+        return errors_in_plan(self.plan_file, self.source_name)
 
 
 def rules_for(table: SourceTable, settings: TableSettings) -> Rules:

@@ -18,10 +18,10 @@ class RuleSuggestion:
 @dataclass(frozen=True)
 class ProposedTable:
     plan: PlannedTable
-    seconds: float  # to read and convert it all, at the pilot's pace; the target's own time comes on top
+    seconds: float  # to read and convert it all, by a trial read; the target's own time comes on top
     suggestions: list[RuleSuggestion]
     cursor: str | None  # what `sync` would follow, and why
-    findings: list[Finding]  # in every row of a table that is small or in doubt, and else in the pilot's
+    findings: list[Finding]  # in every row of a table that is small or in doubt, and else in a trial read
     script: str | None  # what would create the table
     partitions: Partitions | None  # None where only reading every row would tell
 

@@ -40,7 +40,7 @@ class Step(NamedTuple):
     target: DdbType | None = None  # where the Arrow type alone does not tell
 
 
-def spelt(values: pa.Array, rows: Positions) -> pa.Array:
+def text_at(values: pa.Array, rows: Positions) -> pa.Array:
     return render(decoded(values).take(rows))
 
 
@@ -53,7 +53,7 @@ def flag(originals: Callable[[Positions], pa.Array | None], *checks: tuple[Mask,
 def with_originals(flaws: Iterable[Flaw], values: pa.Array) -> Flaws:
     """Return the flaws with their original values as text, so that `values` can then be replaced."""
     return tuple(
-        replace(flaw, originals=spelt(values, flaw.rows)) if flaw.originals is None else flaw
+        replace(flaw, originals=text_at(values, flaw.rows)) if flaw.originals is None else flaw
         for flaw in flaws
     )
 

@@ -22,7 +22,7 @@ from ddbmigrate.rules.cells import (
     decoded,
     flag,
     is_text,
-    spelt,
+    text_at,
 )
 from ddbmigrate.rules.formats import MONTHS, Part, read_format, to_regex
 
@@ -83,7 +83,7 @@ def _read_text(parts: tuple[Part, ...], spelling: str, empty_is_null: bool, valu
     cells = _assemble(parts, spelling, fields, values, absent, unmatched & ~absent)
     if empty_is_null:
         return cells
-    emptied = flag(partial(spelt, values), (empty, Kind.EMPTY_TEXT, "empty text becomes NULL"))
+    emptied = flag(partial(text_at, values), (empty, Kind.EMPTY_TEXT, "empty text becomes NULL"))
     return Cells(cells.values, cells.flaws + emptied)
 
 
@@ -189,7 +189,7 @@ def _assemble(
     impossible = ~(is_real | absent | unread)
     too_far &= ~(absent | unread | impossible)
     flaws = flag(
-        partial(spelt, originals),
+        partial(text_at, originals),
         (unread, Kind.UNPARSABLE, f"not in the format {spelling}"),
         (impossible, Kind.INVALID_DATE, "no such date or time"),
         (too_far, Kind.RANGE, OUTSIDE_NANOSECONDS),
@@ -203,5 +203,5 @@ def day_of(instants: pa.Array) -> Cells:
     days = raw_values(instants, np.int64) // (TICKS_PER_SECOND[instants.type.unit] * SECONDS_PER_DAY)
     narrow, nulls = days.astype(np.int32), null_mask(instants)
     too_far = (narrow != days) & ~nulls
-    flaws = flag(partial(spelt, instants), (too_far, Kind.RANGE, "too far off for a date"))
+    flaws = flag(partial(text_at, instants), (too_far, Kind.RANGE, "too far off for a date"))
     return Cells(from_numpy(narrow, pa.date32(), nulls | too_far), flaws)

@@ -24,7 +24,7 @@ from ddbmigrate.rules.cells import (
     flag,
     is_character,
     is_text,
-    spelt,
+    text_at,
     with_nulls,
 )
 
@@ -169,7 +169,7 @@ def _without_answered(cells: Cells, result: pa.Array) -> Cells:
 
 
 def _joined(arrays: Iterable[pa.Array], rows: Positions) -> pa.Array | None:
-    texts = [spelt(array, rows).fill_null("NULL") for array in arrays]
+    texts = [text_at(array, rows).fill_null("NULL") for array in arrays]
     return pc.binary_join_element_wise(*texts, ", ") if texts else None
 
 

@@ -72,7 +72,7 @@ def read_format(spelling: str) -> tuple[Part, ...]:
             parts.append(_CODES[code])
         else:
             raise UsageError(f"the format {spelling!r} has an unknown code, {code}", remedy=_EXAMPLES)
-    if problem := _incoherence([part.field for part in parts if part.field]):
+    if problem := _problem_with([part.field for part in parts if part.field]):
         remedy = f"{_EXAMPLES} MM is the month, mm the minute and HH the hour of 24."
         raise UsageError(f"the format {spelling!r} {problem}", remedy=remedy)
     # Digits that touch other digits need their full width: 2024111 could be January or November.
@@ -83,7 +83,7 @@ def read_format(spelling: str) -> tuple[Part, ...]:
     return tuple(parts)
 
 
-def _incoherence(fields: list[str]) -> str | None:
+def _problem_with(fields: list[str]) -> str | None:
     if ("half_day_hour" in fields) != ("half_day" in fields):
         return "needs both the hour of 12 and AM or PM, or neither"
     same = {"month_name": ["month"], "half_day_hour": ["hour"], "day_of_year": ["month", "day"]}

@@ -14,7 +14,7 @@ from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DOUBLE, LONG, DdbType
-from ddbmigrate.rules.cells import Cells, Step, as_text, flag, is_text, spelt, with_nulls, with_originals
+from ddbmigrate.rules.cells import Cells, Step, as_text, flag, is_text, text_at, with_nulls, with_originals
 from ddbmigrate.rules.dates import read_digits, result_type
 from ddbmigrate.rules.formats import read_format
 
@@ -64,7 +64,7 @@ def _read_serial_days(values: pa.Array) -> Cells:
     serials = whole.fill_null(_SERIAL_DAYS.start).to_numpy()
     is_odd = (serials < _SERIAL_DAYS.start) | (serials >= _SERIAL_DAYS.stop)
     problem = "is not a spreadsheet's day from 1900-03-01 to 9999-12-31"
-    flaws += flag(partial(spelt, values), (is_odd, Kind.UNPARSABLE, problem))
+    flaws += flag(partial(text_at, values), (is_odd, Kind.UNPARSABLE, problem))
     days = pc.subtract(with_nulls(whole, is_odd), _SERIAL_OF_1970)
     return Cells(days.cast(pa.int32()).view(pa.date32()), flaws)
 
@@ -94,6 +94,6 @@ def _split(separator: str, target: DdbType, values: pa.Array) -> Cells:
     flaws = []
     for flaw in converted.flaws:
         rows = np.unique(np.searchsorted(offsets, flaw.rows, side="right") - 1)
-        flaws.append(replace(flaw, rows=rows, originals=spelt(values, rows)))
+        flaws.append(replace(flaw, rows=rows, originals=text_at(values, rows)))
     nulls = from_numpy(null_mask(text))
     return Cells(pa.ListArray.from_arrays(offsets, converted.array, target.arrow, mask=nulls), tuple(flaws))

@@ -28,13 +28,13 @@ _DAY_OF = re.compile(r'(?i)\s*CAST\(\s*(?:(?P<bare>[^\W\d]\w*)|"(?P<quoted>[^"]+
 
 
 class Recipe(Struct, frozen=True):
-    """A recipe makes one column: `start` on the `operands`, then each step, then `bound`, then a fill."""
+    """A recipe makes one column: `start` on the `operands`, then each step, then `finite`, then a fill."""
 
     column: SourceColumn
     operands: tuple[str, ...]  # the column's own name stands for its values in the source
     start: Start
     steps: tuple[Step, ...] = ()
-    bound: Callable[[Cells], Cells] | None = None  # gives infinities their stated values
+    finite: Callable[[Cells], Cells] | None = None  # gives infinities their stated values
     filler: Callable[[pa.Array, Mask], pa.Array] | None = None
     gaps: Gaps | None = None
 
@@ -48,7 +48,7 @@ class Recipe(Struct, frozen=True):
         for step in self.steps:
             values, more = step.run(values)
             flaws += more
-        return self.bound(Cells(values, flaws)) if self.bound else Cells(values, flaws)
+        return self.finite(Cells(values, flaws)) if self.finite else Cells(values, flaws)
 
     def then(self, step: Step) -> "Recipe":
         rule = replace(rule_for(step.arrow_type), source=f"{self.column.rule.source} {step.label}")
@@ -164,10 +164,10 @@ def _with_steps(recipe: Recipe, given: ColumnSettings, columns: Mapping[str, Sou
     if given.fill:
         recipe = _with_fill(recipe, given.fill, target, columns)
     bounds = (given.negative_infinity, given.infinity)
-    return recipe if bounds == (None, None) else _with_bounds(recipe, bounds)
+    return recipe if bounds == (None, None) else _with_infinities(recipe, bounds)
 
 
-def _with_bounds(recipe: Recipe, bounds: tuple[Constant | None, Constant | None]) -> Recipe:
+def _with_infinities(recipe: Recipe, bounds: tuple[Constant | None, Constant | None]) -> Recipe:
     column = recipe.column
     number = infinities.number_for(column)
     if not (number or infinities.is_instant(column.arrow_type) or pa.types.is_floating(column.arrow_type)):
@@ -176,7 +176,7 @@ def _with_bounds(recipe: Recipe, bounds: tuple[Constant | None, Constant | None]
         )
     low, high = (None if value is None else constants.in_type_of(column, value, "stated") for value in bounds)
     column = replace(column, rule=replace(column.rule, source=f"{column.rule.source}, infinities replaced"))
-    return replace(recipe, column=column, bound=partial(infinities.replaced, low, high, infinity=number))
+    return replace(recipe, column=column, finite=partial(infinities.replaced, low, high, infinity=number))
 
 
 def _with_fill(

@@ -18,7 +18,7 @@ from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, null_mask, ra
 from ddbmigrate.mappings.convert.layouts import value_type
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.mappings.kinds import Kind
-from ddbmigrate.rules.cells import SECONDS_PER_DAY, TICKS_PER_SECOND, Cells, Step, decoded, flag, spelt
+from ddbmigrate.rules.cells import SECONDS_PER_DAY, TICKS_PER_SECOND, Cells, Step, decoded, flag, text_at
 from ddbmigrate.rules.dates import OUTSIDE_NANOSECONDS
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -122,7 +122,7 @@ def _to_local(zone: datetime.tzinfo, values: pa.Array) -> Cells:
     local = utc + offset * per_second
     wrapped = ((local < utc) != (offset < 0)) & usable
     flaws = flag(
-        partial(spelt, values),
+        partial(text_at, values),
         ((first != offset) & usable, Kind.LOCAL_TIME, f"a time that the clocks repeated in {zone}"),
         (off_calendar, Kind.RANGE, _OFF_CALENDAR),
         (wrapped, Kind.RANGE, OUTSIDE_NANOSECONDS),
@@ -141,7 +141,7 @@ def _to_utc(zone: datetime.tzinfo, values: pa.Array) -> Cells:
     skipped = (before < after) & usable
     wrapped = ((utc < local) != (before > 0)) & usable
     flaws = flag(
-        partial(spelt, values),
+        partial(text_at, values),
         (skipped, Kind.LOCAL_TIME, f"a time that the clocks skipped in {zone}"),
         ((before > after) & usable, Kind.LOCAL_TIME, f"a time that the clocks repeated in {zone}"),
         (off_calendar, Kind.RANGE, _OFF_CALENDAR),

@@ -7,7 +7,7 @@ import pytest
 from distributed import Client
 
 import ddbmigrate
-from ddbmigrate.cluster.worker import perform
+from ddbmigrate.cluster.worker import run_task
 from examples.kdb_writer import Vector
 from tests.commands.ticks import ALL_SIZES, INFINITY, write_day
 
@@ -37,7 +37,7 @@ def test_a_stopped_worker_wakes_after_its_task_ran_elsewhere(dask, trap, hdb, de
                 lambda key, dask_scheduler: dask_scheduler.tasks[key].run_spec.args, stopped["key"]
             )
             others = list(dask.client.nthreads().keys() - {stopped["worker"]})
-            dask.client.submit(perform, *arguments, workers=others).result(timeout=30)
+            dask.client.submit(run_task, *arguments, workers=others).result(timeout=30)
         finally:
             dask.wake(stopped["pid"])
         assert load.result().rows == 7

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ddbmigrate.connectors.streams.feed import Feed, Listening
 from ddbmigrate.jobs.feed.planning import for_feed
-from ddbmigrate.jobs.feed.table import FeedTable, NothingToPlanBy
+from ddbmigrate.jobs.feed.table import FeedTable, NoReadableMessage
 from ddbmigrate.mappings.errors import CountMismatch, OutcomeUnknown, TargetError, TransientError, UsageError
 from ddbmigrate.pipeline.executor import Executor, delay_after, log
 from ddbmigrate.results.sync import SyncedTable
@@ -109,13 +109,13 @@ class FeedRunner:
                 heard = listening.last_heard
                 try:
                     self.feed.listen(listening)
-                    if listening.manner == "collect" and not listening.inbox.is_full:
+                    if listening.mode == "collect" and not listening.inbox.is_full:
                         return
                 except TransientError as fault:
                     failures = 1 if listening.last_heard > heard else failures + 1
                     if listening.stop.is_set():
                         return
-                    if listening.manner == "follow" and listening.last_heard:
+                    if listening.mode == "follow" and listening.last_heard:
                         log.warning("connecting again: %s", fault)
                         listening.stop.wait(delay_after(failures, _LONGEST_PAUSE_SECONDS))
                     else:
@@ -145,7 +145,7 @@ class FeedRunner:
                     raise
                 if self.listening.stop.is_set() and is_passing:
                     return self.listening.note(_BACKLOG)
-                if self.listening.manner == "follow":
+                if self.listening.mode == "follow":
                     log.warning("writing again soon: %s", fault)
                     self.listening.stop.wait(delay_after(self._failures, _LONGEST_PAUSE_SECONDS))
                 else:
@@ -178,7 +178,7 @@ class FeedRunner:
         inbox = self.listening.inbox
         try:
             table.add(*inbox.read(table.taken, self.limits.batch_size(table.width), BATCH_BYTES))
-        except NothingToPlanBy:
+        except NoReadableMessage:
             if not may_wait:
                 raise
             log.warning("no payload so far could be read; waiting for one to plan the table by")

@@ -37,14 +37,14 @@ from ddbmigrate.writing.sending import Writers
 from ddbmigrate.writing.tables import TableWrite, write_tables
 
 
-class _Lane(Struct, frozen=True):
+class _SlicePlan(Struct, frozen=True):
     """A feed's table has one slice in the journal, or one for each value type if it has an IOTANY column."""
 
     plan: TablePlan
     whole: SliceRange
 
 
-class NothingToPlanBy(UsageError):
+class NoReadableMessage(UsageError):
     """Planning failed, perhaps only because no message so far could be read."""
 
 
@@ -57,11 +57,11 @@ class FeedTable:
         self._settings = planning.asked_settings(session, feed)
         record = self._journal.record()
         design = record.design if record else None
-        self._others_table: TableDesign | None = None
+        self._foreign_table: TableDesign | None = None
         if not (record and record.made_by_us):
             database = design.database if design else self._settings.database_suffix or ""
-            self._others_table = session.executor.retrying(session.target.describe, database, result.name)
-        self._points = planning.point_field(self._settings, design or self._others_table)
+            self._foreign_table = session.executor.retrying(session.target.describe, database, result.name)
+        self._points = planning.point_field(self._settings, design or self._foreign_table)
         self._point_types = PointTypes(listening.inbox)
         self._position = self._journal.positions().get((feed.address, feed.name), Position("", 0))
         state = self._position.state
@@ -76,8 +76,8 @@ class FeedTable:
                 self._fields.setdefault(name, kind)
         self._load: TableLoad | None = None
         self._source: BatchSource
-        self._lanes: dict[str, _Lane] = {}
-        self._coordinators: dict[str, Coordinator] = {}  # of the lanes that the table is ready for
+        self._slices: dict[str, _SlicePlan] = {}
+        self._coordinators: dict[str, Coordinator] = {}  # of the slices that the table is ready for
         self._writers = Writers(session.target)
         self._exists = False
 
@@ -85,13 +85,13 @@ class FeedTable:
         """Check the plan, and write what an earlier run had enqueued."""
         if self._position.state:
             self._plan(self._typed(self._parse([])))
-            for name in self._lanes:
+            for name in self._slices:
                 if keys := list(self._to_write(name).pending()):
                     self._write(name, keys)
             write_rejects(self._journal)
-            self._let_go()
+            self._discard_written()
 
-    def _let_go(self) -> None:
+    def _discard_written(self) -> None:
         """Remove the local copies of rows that the target now has."""
         with self._journal.transaction(durable=True):
             confirm_writes(self._journal)
@@ -109,7 +109,7 @@ class FeedTable:
         """Give a batch's fields their types, and drop the plan if a field is new."""
         for name, cells in parsed.cells.items():
             if name not in self._fields:
-                given = planning.type_in_table(self._settings, self._others_table, name)
+                given = planning.type_in_table(self._settings, self._foreign_table, name)
                 self._fields[name] = given or columns.infer_type(name, cells)
                 self._load = None
         return columns.typed_batch(parsed, self._fields, self._fields.keys() - self._declared)
@@ -117,7 +117,7 @@ class FeedTable:
     def _plan(self, batch: Batch) -> None:
         self._source = BatchSource(self._feed, self._fields, batch)
         load = planning.plan_feed(self._session, self._feed, self._source, self._listening, self._points)
-        if self._listening.manner != "sample":
+        if self._listening.mode != "sample":
             upkeep.adopt_counts(self._session, load, self._listening.note)
         self._listening.notes |= dict.fromkeys(load.plan.notes)
         plans = {MESSAGES.name: load.plan}
@@ -125,20 +125,20 @@ class FeedTable:
             plans = {str(kind): with_value_type(load.plan, kind) for kind in POINT_TYPES}
         self._load, self._coordinators, self._exists = load, {}, load.state.existing is not None
         (source,) = load.request.inputs
-        self._lanes = {
-            name: _Lane(plan, SliceRange(source, replace(MESSAGES, name=name), source.where))
+        self._slices = {
+            name: _SlicePlan(plan, SliceRange(source, replace(MESSAGES, name=name), source.where))
             for name, plan in plans.items()
         }
 
     def _record_of(self, name: str) -> SliceRecord:
         assert self._load is not None
-        whole = self._lanes[name].whole
+        whole = self._slices[name].whole
         known = (record for record in self._journal.slices() if record.place == whole.place)
         return next(known, None) or self._load.record_of(whole)
 
     def _to_write(self, name: str) -> TableWrite:
-        lane, slice_id = self._lanes[name], self._record_of(name).id
-        return TableWrite(self._journal, lane.plan, {slice_id: lane.whole}, self._exists, may_merge=True)
+        own, slice_id = self._slices[name], self._record_of(name).id
+        return TableWrite(self._journal, own.plan, {slice_id: own.whole}, self._exists, may_merge=True)
 
     def _convert(self, messages: Sequence[Message]) -> dict[str, Spilled]:
         parsed = self._parse(messages)
@@ -147,10 +147,10 @@ class FeedTable:
             try:
                 self._plan(batch)
             except UsageError as error:
-                raise error if parsed.cells else NothingToPlanBy(*error.args) from None
+                raise error if parsed.cells else NoReadableMessage(*error.args) from None
         spilled = self._spill(parsed, batch)
         kinds = {finding.kind for found in spilled.values() for finding in found.tally.findings}
-        levels = next(iter(self._lanes.values())).plan.design.levels
+        levels = next(iter(self._slices.values())).plan.design.levels
         if Kind.NO_PARTITION in kinds and not is_planned_anew and any(lv.kind == "RANGE" for lv in levels):
             self._plan(batch)  # which adds ranges up to this batch's highest value
             return self._spill(parsed, batch)
@@ -158,18 +158,18 @@ class FeedTable:
 
     def _spill(self, parsed: columns.Parsed, batch: Batch) -> dict[str, Spilled]:
         batches = {MESSAGES.name: batch}
-        if self._points and MESSAGES.name not in self._lanes:
-            lane = self._lanes[str(STRING)]
-            keys = [c.source or "" for c in lane.plan.columns if c.name in lane.plan.design.sort_columns[:-1]]
-            shaped = shape_rows(replace(lane.whole, where=None), batch, 0, keys).batch.data
+        if self._points and MESSAGES.name not in self._slices:
+            own = self._slices[str(STRING)]
+            keys = [c.source or "" for c in own.plan.columns if c.name in own.plan.design.sort_columns[:-1]]
+            shaped = shape_rows(replace(own.whole, where=None), batch, 0, keys).batch.data
             cells = parsed.cells.get(self._points, [])
             batches = self._point_types.split(batch, shaped.columns, self._points, cells)
         spilled = {}
         with SpillFile(self._journal.folder, self._journal.is_durable) as file:
             for name, rows in batches.items():
-                lane, self._source.batch = self._lanes[name], rows
-                typed = typed_batches(lane.plan, lane.whole, self._session.executor)
-                spilled[name] = file.write(lane.plan.design, typed)
+                own, self._source.batch = self._slices[name], rows
+                typed = typed_batches(own.plan, own.whole, self._session.executor)
+                spilled[name] = file.write(own.plan.design, typed)
         return spilled
 
     def _count(self, spilled: dict[str, Spilled]) -> None:
@@ -209,7 +209,7 @@ class FeedTable:
         for name, found in spilled.items():
             if found.blocks:
                 self._write(name, list(found.blocks))
-        self._let_go()
+        self._discard_written()
         self.mark_current(messages[-1][0] / 1e9)
 
     def _change(self, spilled: dict[str, Spilled], position: Position) -> Change:

@@ -66,7 +66,7 @@ def fit(session: Session, request: TableRequest, state: TableState) -> tuple[Tab
             state.journal.forget()
             state = state.reread()
     if request.mode != "overwrite":
-        state = continuity.following_a_move(request, state)
+        state = continuity.follow_moved_source(request, state)
     request, state = fitting.fit_to_existing(request, state)
     if request.is_syncing:
         request = fitting.inherit_rules(request)

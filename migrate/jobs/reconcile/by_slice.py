@@ -21,7 +21,7 @@ from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.planning.continuity import check_move_is_borne_out
+from ddbmigrate.planning.continuity import check_moved_rows
 from ddbmigrate.session import Session
 
 ALREADY_THERE = "the table already has rows of"
@@ -42,7 +42,7 @@ def compare_slices(
     if state.moved:
         matched = sum(map(comparison.matched, replacing)) + len(sorting.unchanged)
         read, had = source.total(replacing).kept, state.rows_of(compared.superseded)
-        check_move_is_borne_out(state, session.target, matched, min(read, had.total()))
+        check_moved_rows(state, session.target, matched, min(read, had.total()))
         _check_is_not_narrower(sorting, decision)
 
     losses = loss_rules.judge(_losses(sorting, compared, decision), decision, sorting.target.rows)

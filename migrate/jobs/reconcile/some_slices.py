@@ -15,7 +15,7 @@ from ddbmigrate.journal.losses import Decision
 from ddbmigrate.journal.records import SliceRecord
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
-from ddbmigrate.planning.matching import entangled
+from ddbmigrate.planning.matching import mixed_with
 from ddbmigrate.planning.origins import Origins
 from ddbmigrate.session import Session
 
@@ -95,7 +95,7 @@ def _neighbours(sorting: Sorting, records: Collection[SliceRecord]) -> list[Repl
     load, state, plan = sorting.load, sorting.load.state, sorting.load.plan
     by_origin = bool(sorting.origins.column) and not plan.may_merge
     mixed = (
-        state.slices if plan.has_moving_keys and records else entangled(state, records, by_origin=by_origin)
+        state.slices if plan.has_moving_keys and records else mixed_with(state, records, by_origin=by_origin)
     )
     known = {**load.slices.known, **{each.records[0].id: each.whole for each in sorting.unchanged}}
     ids = {record.id for record in records}

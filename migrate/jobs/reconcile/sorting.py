@@ -22,7 +22,7 @@ from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.pipeline.inputs import Place, SliceRange
 from ddbmigrate.pipeline.multisets import digest_of
-from ddbmigrate.planning.matching import entangled
+from ddbmigrate.planning.matching import mixed_with
 from ddbmigrate.planning.origins import Origins
 
 
@@ -227,7 +227,7 @@ class Sorting(Struct, eq=False):
 
     def hold(self, shrunk: Iterable[SliceRecord]) -> None:
         """Take the vanished and the shrunk slices out of the pass, and those whose rows look like theirs."""
-        losing = entangled(self.load.state, [*self.gone, *shrunk], by_origin=bool(self.origins.column))
+        losing = mixed_with(self.load.state, [*self.gone, *shrunk], by_origin=bool(self.origins.column))
         ids = {record.id for record in losing}
         waiting = [each for each in self.replacements if ids.intersection(r.id for r in each.records)]
         self.held.update(each.whole.slice.name for each in waiting)

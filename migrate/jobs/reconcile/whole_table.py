@@ -29,7 +29,7 @@ from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
 from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.planning.continuity import (
-    check_move_is_borne_out,
+    check_moved_rows,
     is_adopting,
     is_appending_again,
     loaded_columns,
@@ -228,7 +228,7 @@ def reconcile_table(
     comparison = table.comparison
     if not is_adopting(load.request, state):
         read, had = source.total(ranges).kept, sum(diff.old_rows for diff in comparison.diffs.values())
-        check_move_is_borne_out(state, session.target, sum(map(comparison.matched, ranges)), min(read, had))
+        check_moved_rows(state, session.target, sum(map(comparison.matched, ranges)), min(read, had))
     losses = loss_rules.judge(comparison.losses(), decision, target.rows)
     fate, given_up = loss_rules.fate_of(losses), loss_rules.columns_given_up(losses)
     table = compare(given_up) if given_up else table

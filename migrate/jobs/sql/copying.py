@@ -91,7 +91,7 @@ class _Copying:
             raise StateError("the removal of its rows was interrupted", place, "TRUNCATE or DROP it again.")
         return history.by_path(journal, self.volume.address, self._partition)
 
-    def _reading(self) -> str:
+    def _options_digest(self) -> str:
         """Return a digest of the options, columns and query that decide which rows a file gives.
 
         How the file was picked is no part of it.
@@ -107,7 +107,7 @@ class _Copying:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def _statuses(self) -> dict[DataFile, FileStatus]:
-        recorded, reading, statuses = self._before, self._reading(), {}
+        recorded, digest, statuses = self._before, self._options_digest(), {}
         # Running an interrupted statement again must finish it, not force its files once more.
         known = [entry for file in self.files for entry in recorded.get(file.name, ())]
         is_forced = self.copy.is_forced and all(entry.is_done for entry in known if entry.is_copied)
@@ -118,7 +118,7 @@ class _Copying:
                 if earlier and not (copied or is_forced):
                     statuses[file] = history.status_after_load(file, earlier, self.copy.query is not None)
                 else:
-                    statuses[file] = history.status(file.name, content, reading, copied, is_forced)
+                    statuses[file] = history.status(file.name, content, digest, copied, is_forced)
             except StateError as error:
                 if not self._skips_bad_files:
                     raise

@@ -30,7 +30,7 @@ class Stream(Struct, frozen=True):
         return cls(table.schema, table.to_batches)
 
 
-def _whole(values: pa.Array) -> pa.Array:
+def _for_duckdb(values: pa.Array) -> pa.Array:
     """Return the values in a type that DuckDB neither refuses nor truncates."""
     if pa.types.is_float16(values.type):
         return values.cast(pa.float32())
@@ -39,13 +39,13 @@ def _whole(values: pa.Array) -> pa.Array:
     return render(values) if re.search("decimal256|duration|halffloat", str(values.type)) else values
 
 
-class _Offered:
+class _Rescannable:
     """DuckDB can scan a stream any number of times through this wrapper."""
 
     def __init__(self, stream: Stream, faults: list[Exception]) -> None:
         self._stream, self._faults = stream, faults
         self._schema = pa.schema(
-            (field.name, _whole(pa.nulls(0, field.type)).type) for field in stream.schema
+            (field.name, _for_duckdb(pa.nulls(0, field.type)).type) for field in stream.schema
         )
 
     def __arrow_c_schema__(self) -> object:
@@ -57,13 +57,13 @@ class _Offered:
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
             for batch in self._stream.batches():
-                yield pa.record_batch(list(map(_whole, batch.columns)), schema=self._schema)
+                yield pa.record_batch(list(map(_for_duckdb, batch.columns)), schema=self._schema)
         except Exception as error:
             self._faults.append(error)  # DuckDB would keep only its text
             raise
 
 
-def _spelt(token: Token) -> str:
+def _token_sql(token: Token) -> str:
     if token.kind == "text":
         # The space keeps a word before it from becoming a prefix, as in e'...'.
         return " " + quote_text(token.value)
@@ -72,7 +72,7 @@ def _spelt(token: Token) -> str:
 
 
 def sql_text(tokens: Sequence[Token]) -> str:
-    return "".join(map(_spelt, tokens))
+    return "".join(map(_token_sql, tokens))
 
 
 @cache
@@ -128,9 +128,9 @@ class Engine:
 
     def _syntax_error(self, problem: str, position: int) -> UsageError:
         for token in self._query.tokens:
-            if (position := position - len(_spelt(token))) < 0:
+            if (position := position - len(_token_sql(token))) < 0:
                 break
-        problem = "syntax error" if self._query.is_discreet else problem
+        problem = "syntax error" if self._query.has_secrets else problem
         remedy = "Around its volumes, a query is one SELECT in DuckDB's SQL; a ; ends it."
         return SqlSyntaxError(problem, token.place, remedy)
 
@@ -146,7 +146,7 @@ class Engine:
             if faults:
                 raise faults[0] from None
             problem = re.split(r"\s*LINE \d+:", str(error))[0]
-            if self._query.is_discreet:
+            if self._query.has_secrets:
                 problem = re.sub(r"'[^']*'", "'***'", problem)
             is_of_values = re.match("Conversion|Invalid Input|Out of Range", problem)
             raise (SourceError if is_of_values else UsageError)(problem, where, "Mend the query.") from None
@@ -166,7 +166,7 @@ class Engine:
             with self._explained(faults, where):
                 for (schema, name), stream in streams.items():
                     own = f"{schema}#{name}" if schema else name
-                    cursor.register(own, _Offered(stream, faults))
+                    cursor.register(own, _Rescannable(stream, faults))
                     if schema:
                         cursor.sql(f"CREATE SCHEMA IF NOT EXISTS {quote_name(schema)}")
                         view = f"{quote_name(schema)}.{quote_name(name)}"

@@ -84,9 +84,9 @@ def by_path(journal: TableJournal, volume: str, partition: str) -> Mapping[str, 
     return found
 
 
-def status(path: str, content: str, reading: str, earlier: list[Entry], is_forced: bool) -> FileStatus:
+def status(path: str, content: str, digest: str, earlier: list[Entry], is_forced: bool) -> FileStatus:
     """Tell from its earlier COPYs whether a file is new, unfinished or loaded. Raise if it has changed."""
-    fingerprint = f"{content} {reading}"
+    fingerprint = f"{content} {digest}"
     for entry in earlier:
         if not entry.is_done:
             return FileStatus("unfinished", entry.record.name, fingerprint)

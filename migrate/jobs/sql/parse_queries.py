@@ -104,4 +104,4 @@ def query(cursor: Cursor) -> Query:
         else:
             depth += (token.key == "(") - (token.key == ")")
             tokens.append(cursor.advance())
-    return Query(tuple(tokens), relations, cursor.is_discreet)
+    return Query(tuple(tokens), relations, cursor.has_secrets)

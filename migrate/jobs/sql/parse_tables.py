@@ -32,7 +32,7 @@ def column_type(cursor: Cursor, depth: int = 0) -> DdbType:
     start = cursor.peek()
     spelt = cursor.word("a type").upper()
     if spelt not in _TYPES:
-        error = unknown_name("type", "" if cursor.is_discreet else spelt[:40], _TYPES)
+        error = unknown_name("type", "" if cursor.has_secrets else spelt[:40], _TYPES)
         raise cursor.error(error.problem, error.remedy or "", start)
     if depth > MAX_NESTING:
         raise cursor.error(f"types are nested over {MAX_NESTING} deep", "Use JSON.", start)

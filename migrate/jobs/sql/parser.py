@@ -206,7 +206,7 @@ def _export(cursor: Cursor) -> Action:
         at = cursor.peek()._replace(is_joined=False)
         table = at._replace(kind="name", value=cursor.name("the table's name"))
         words = (at._replace(kind="word", value=word) for word in ("SELECT", "*", "FROM"))
-        rows = Query((*words, table), {}, cursor.is_discreet)
+        rows = Query((*words, table), {}, cursor.has_secrets)
     cursor.expect("FILE_FORMAT")
     cursor.take("=")
     start, options = cursor.peek(), option_list(cursor)

@@ -42,7 +42,7 @@ Relation = Scan | Pick | LoadHistory  # a pick stands for the listing of its fil
 class Query(Struct, frozen=True):
     tokens: tuple[Token, ...]  # with a name in place of each relation
     relations: Mapping[str, Relation]
-    is_discreet: bool
+    has_secrets: bool
 
 
 class CreateTable(Struct, frozen=True):

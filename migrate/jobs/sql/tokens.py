@@ -132,7 +132,7 @@ class Cursor:
         self._tokens = tokens
         self._position = 0
         self._tried: dict[str, None] = {}  # what would have fitted at this position
-        self.is_discreet = any(may_hold_keys(token.value) for token in tokens)
+        self.has_secrets = any(may_hold_keys(token.value) for token in tokens)
 
     def peek(self, ahead: int = 0) -> Token:
         return self._tokens[min(self._position + ahead, len(self._tokens) - 1)]
@@ -222,7 +222,7 @@ class Cursor:
         token, options = self.peek(), [*self._tried, *also]
         expected = " or ".join(filter(None, [", ".join(options[:-1]), options[-1]]))
         found = {"end": "the end of the statement", "text": "quoted text", "quoted": "quoted text"}.get(
-            token.kind, "something else" if self.is_discreet else token.value[:40]
+            token.kind, "something else" if self.has_secrets else token.value[:40]
         )
         guess = difflib.get_close_matches(token.key[:40], list(self._tried), n=1, cutoff=0.7)
         remedy = f"Did you mean {guess[0]}?" if guess else "`ddbmigrate sql --help` lists the statements."

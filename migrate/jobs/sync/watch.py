@@ -19,7 +19,7 @@ from ddbmigrate.mappings.units import listed
 from ddbmigrate.pipeline.findings import UndecidedError
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE
 from ddbmigrate.planning.continuity import check_marks, without_deletions
-from ddbmigrate.planning.matching import entangled
+from ddbmigrate.planning.matching import mixed_with
 from ddbmigrate.rules import beyond_partition
 from ddbmigrate.session import Session
 
@@ -139,7 +139,7 @@ class Watch(Struct, eq=False):
             by_file = SOURCE_FILE in design.names and not design.merge_key
             changed.update(
                 record.name
-                for record in (own if design.merge_key else entangled(state, touched, by_origin=by_file))
+                for record in (own if design.merge_key else mixed_with(state, touched, by_origin=by_file))
             )
             changed.update(record.name for record in own if record.details.is_copy)
         # With no change, the newest slice still lends its columns.

@@ -101,7 +101,7 @@ def _open_journal(session: Session, requests: Sequence[TableRequest], writes: bo
 def _prepare(
     session: Session, options: VerifyOptions, room: SpillRoom, asked: TableRequest
 ) -> tuple[TableRequest, TableState]:
-    state = continuity.following_a_move(asked, look_up(session, asked))
+    state = continuity.follow_moved_source(asked, look_up(session, asked))
     request, state = fitting.fit_to_existing(replace(asked, digest=continuity.request_digest(asked)), state)
     request = request if options.writes else with_loaded_columns(request, session.overrides)
     request = with_files(session, fitting.inherit_rules(request), state)

@@ -11,16 +11,16 @@ from ddbmigrate.mappings.errors import UsageError
 PACKAGE = "ddbmigrate"
 
 
-class Place(NamedTuple):
+class SharedPath(NamedTuple):
     path: str
-    witness: str  # a file or folder there, which tells it from another of the same name
+    probe: str  # a file or folder there, which tells it from another of the same name
     is_written: bool
     remedy: str
 
 
-def check_places(places: Iterable[Place], worker: str) -> None:
+def check_places(places: Iterable[SharedPath], worker: str) -> None:
     for place in places:
-        if not os.access(place.witness, os.R_OK):
+        if not os.access(place.probe, os.R_OK):
             raise UsageError(f"the worker {worker} does not see this", place.path, place.remedy)
         if place.is_written:
             try:

@@ -21,7 +21,7 @@ class PlanFile(NamedTuple):
 
 
 @contextmanager
-def blaming(plan: PlanFile | None, table: str) -> Iterator[None]:
+def errors_in_plan(plan: PlanFile | None, table: str) -> Iterator[None]:
     """Put the line of the table's entry, or of the column that it names, before a `UsageError`'s place."""
     try:
         yield

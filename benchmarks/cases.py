@@ -10,6 +10,7 @@ from benchmarks.targets import loaded_paced, loaded_stage, paced, server, stage
 M = 1_000_000
 
 TICKS = partial(kdb.database, rows=50 * M)
+BULK_LOG = partial(kdb.log, rows=20 * M, per_message=1000)
 USUAL = Peer("numpy, pandas, SDK with symbols declared", "kdb_to_server:usual", goal=10)
 ON_ARROW = Peer("numpy, Arrow-backed frames, SDK", "kdb_to_server:arrow_backed", goal=2)
 COPY = Peer("limit: files to a socket", "limits:copy_files", writes=False, counts_bytes=True)
@@ -36,7 +37,8 @@ KDB = [
     Case("kdb-nested", partial(kdb.database, rows=10 * M, table="book"), server, (ON_ARROW,)),
     Case("kdb-small", partial(kdb.database, rows=100_000), server, (USUAL, ON_ARROW)),
     Case("kdb-log-rows", partial(kdb.log, rows=10 * M, per_message=1), server, (REPLAY,)),
-    Case("kdb-log-bulk", partial(kdb.log, rows=20 * M, per_message=1000), server, (FROM_DATABASE,)),
+    Case("kdb-log-bulk", BULK_LOG, server, (FROM_DATABASE,)),
+    Case("kdb-log-memory", BULK_LOG, server, ours=ONE_WORKER, peak_goal=512),
     Case("audit", TICKS, server, (Ours(label="our load", goal=1),), Ours("audit")),
     Case("verify", partial(kdb.database, rows=10 * M), loaded_stage, (COMPARE,), Ours("verify")),
 ]

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 Numbers = npt.NDArray[Any]
 Mask = npt.NDArray[np.bool_]
 Positions = npt.NDArray[np.int64]
+_RUN = 8192
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Mask:
@@ -28,6 +29,13 @@ def pooled(shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> Numbers:
     """Uninitialised, from Arrow's pool, which reuses the pages that numpy would have cleared afresh."""
     count = math.prod(shape) if isinstance(shape, tuple) else shape
     return np.ndarray(shape, dtype, pa.allocate_buffer(count * np.dtype(dtype).itemsize))
+
+
+def consecutive(start: int, count: int, dtype: npt.DTypeLike) -> Numbers:
+    """Return so many whole numbers from `start` on, several times as fast as `arange`."""
+    firsts = np.arange(start, start + count, _RUN, dtype=dtype)
+    steps = np.arange(min(count, _RUN), dtype=dtype)
+    return np.add.outer(firsts, steps, out=pooled((len(firsts), len(steps)), dtype)).reshape(-1)[:count]
 
 
 def null_mask(array: pa.Array) -> Mask:

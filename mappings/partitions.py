@@ -14,7 +14,7 @@ from ddbmigrate.mappings.convert.counts import STEPS
 from ddbmigrate.mappings.design import Key, Level, Scope, TableDesign
 from ddbmigrate.mappings.murmur import murmur2
 from ddbmigrate.mappings.stored import from_stored, stored_dtype, to_stored
-from ddbmigrate.mappings.types import DATE, DdbType
+from ddbmigrate.mappings.types import DATE, SYMBOL, DdbType
 
 # numpy's unit for the stored numbers of each temporal type
 _UNITS = {
@@ -140,6 +140,10 @@ def all_have_keys(rows: pa.RecordBatch, design: TableDesign, level: int) -> bool
         and scheme.type.name in ("DATE", "MONTH")
     ):
         return not rows.column(name).null_count  # each value is its own key
+    if scheme.kind == "HASH" and design.type_of(name) == SYMBOL:
+        symbols = rows.column(name)
+        if not (symbols.null_count or symbols.dictionary.null_count):
+            return True
     return _end_keys(rows, design, level) is not None or None not in distinct_keys(rows, design, level)
 
 

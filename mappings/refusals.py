@@ -8,7 +8,7 @@ import pyarrow as pa
 from ddbmigrate.mappings.design import Key, Level, Scheme, Scope, TableDesign
 from ddbmigrate.mappings.errors import TargetError, UsageError
 from ddbmigrate.mappings.names import is_legal, legal_name
-from ddbmigrate.mappings.partitions import distinct_keys, is_finer, key_text
+from ddbmigrate.mappings.partitions import all_have_keys, distinct_keys, is_finer, key_text
 from ddbmigrate.mappings.types import DdbType
 
 _SCHEME_TYPES = {"CHAR", "SHORT", "INT", "DATE", "MONTH", "TIME", "MINUTE", "SECOND", "SYMBOL", "STRING"}
@@ -187,6 +187,9 @@ def check_rows(design: TableDesign, scope: Scope, rows: pa.RecordBatch) -> None:
         raise TargetError("the batch does not have the table's columns and types, in order", where)
     for number, level in enumerate(design.levels):
         name = design.partition_columns[number]
+        takes_any_key = level.kind != "VALUE" and (number != scope.level or scope.key is None)
+        if takes_any_key and all_have_keys(rows, design, number):
+            continue
         for key in distinct_keys(rows, design, number):
             if key is None:
                 raise TargetError(f"no partition takes some values of {name}, so rows would be lost", where)

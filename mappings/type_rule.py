@@ -29,6 +29,7 @@ class TypeRule(Struct, frozen=True):
     shown_target: str = ""  # for `ddbmigrate types`, where the target depends on the declaration
     is_character: bool = False  # a byte that stands for a character, and so is that character as text
     infinity: int | None = None  # a number that stands for infinity, as its negative does for the other
+    always_fits: bool = False  # the reader has made NULL, or a flaw, of every value that `target` lacks
 
 
 def is_only_resized(old: str, new: str) -> bool:

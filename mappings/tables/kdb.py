@@ -5,12 +5,12 @@ from ddbmigrate.mappings.type_rule import TypeRule
 
 _SHORT, _INT, _LONG = 2**15 - 1, 2**31 - 1, 2**63 - 1
 _SIMPLE = (
-    TypeRule("boolean", ddb.BOOL),
+    TypeRule("boolean", ddb.BOOL, always_fits=True),
     TypeRule("guid", ddb.UUID),
     TypeRule("byte", ddb.CHAR, (ddb.SHORT,), "never negative: SHORT where a byte is above 0x7f"),
-    TypeRule("short", ddb.SHORT, note="0Wh stays 32767", infinity=_SHORT),
-    TypeRule("int", ddb.INT, note="0Wi stays 2147483647", infinity=_INT),
-    TypeRule("long", ddb.LONG, note="0W stays 9223372036854775807", infinity=_LONG),
+    TypeRule("short", ddb.SHORT, note="0Wh stays 32767", infinity=_SHORT, always_fits=True),
+    TypeRule("int", ddb.INT, note="0Wi stays 2147483647", infinity=_INT, always_fits=True),
+    TypeRule("long", ddb.LONG, note="0W stays 9223372036854775807", infinity=_LONG, always_fits=True),
     TypeRule("real", ddb.FLOAT, (ddb.DOUBLE,), "DOUBLE where a value is FLOAT's NULL marker"),
     TypeRule("float", ddb.DOUBLE),
     TypeRule(
@@ -23,9 +23,14 @@ _SIMPLE = (
     TypeRule(
         "symbol", ddb.SYMBOL, (ddb.STRING, ddb.BLOB), "STRING above 255 bytes; BLOB where it is not text"
     ),
-    TypeRule("timestamp", ddb.NANOTIMESTAMP, note="infinities, and times after 2262-04-11, are findings"),
+    TypeRule(
+        "timestamp",
+        ddb.NANOTIMESTAMP,
+        note="infinities, and times after 2262-04-11, are findings",
+        always_fits=True,
+    ),
     TypeRule("month", ddb.MONTH, note="infinities are findings"),
-    TypeRule("date", ddb.DATE, note="infinities are findings"),
+    TypeRule("date", ddb.DATE, note="infinities are findings", always_fits=True),
     TypeRule("datetime", ddb.TIMESTAMP, note="rounded to the nearest millisecond; infinities are findings"),
     TypeRule(
         "timespan",

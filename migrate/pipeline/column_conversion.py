@@ -55,9 +55,13 @@ def convert_column(
 def typed_column(
     plan: TablePlan, column: ColumnPlan, values: pa.Array, source_flaws: Sequence[Flaw]
 ) -> tuple[pa.Array, list[Flaw]]:
-    array, flaws = convert_column(
-        values, source_flaws, column.type, column.empty_is_null, column.is_character
-    )
+    is_sure = column.type == column.sure_type or column.content == "source_row"
+    if is_sure and values.type == column.type.arrow:
+        array, flaws = values, list(source_flaws)
+    else:
+        array, flaws = convert_column(
+            values, source_flaws, column.type, column.empty_is_null, column.is_character
+        )
     if (
         column.is_text_in_source
         and column.type.family in ("integer", "float", "decimal")

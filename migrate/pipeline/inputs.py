@@ -21,7 +21,7 @@ from ddbmigrate.connectors.source import (
     Source,
     SourceTable,
 )
-from ddbmigrate.mappings.buffers import Positions
+from ddbmigrate.mappings.buffers import Positions, consecutive
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.coded_text import cut_to_size
@@ -223,7 +223,7 @@ class Rows(Struct, frozen=True):
         """Return where each row of `batch` is in its slice."""
         if self.kept is not None:
             return self.kept + self.start
-        return np.arange(self.start, self.start + len(self.batch.data), dtype=dtype)
+        return consecutive(self.start, len(self.batch.data), dtype)
 
 
 def rows_within(rows: pa.RecordBatch, size: int) -> int:

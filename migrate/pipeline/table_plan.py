@@ -29,6 +29,7 @@ class ColumnPlan(Struct, frozen=True):
     is_widened: bool = False
     is_text_in_source: bool = False
     is_character: bool = False  # see `TypeRule`
+    sure_type: DdbType | None = None  # one that is known to hold every value that can come
 
 
 class TablePlan(Struct, frozen=True):

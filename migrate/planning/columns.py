@@ -186,6 +186,7 @@ def settle_column(draft: Draft, profile: Profile | None, in_every_source: bool) 
         empty_is_null = bool(profile and profile.empties and not profile.nulls) or (
             never_null and not (profile and profile.nulls)
         )
+    is_sure = all(column.rule.always_fits and column.rule.target == chosen for column in draft.variants)
     return ColumnPlan(
         draft.name,
         chosen,
@@ -197,6 +198,7 @@ def settle_column(draft: Draft, profile: Profile | None, in_every_source: bool) 
         is_text_in_source=any(column.rule.target.family == "text" for column in draft.variants),
         is_character=draft.is_character,
         is_widened=chosen in draft.candidates[1:],
+        sure_type=chosen if is_sure and not draft.is_from_rule else None,
     )
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from msgspec import Struct, field
 
 from ddbmigrate.connectors.source import WHOLE_ROW, Batch, Outline, Outlining
-from ddbmigrate.mappings.buffers import Numbers, Positions, null_mask, take
+from ddbmigrate.mappings.buffers import Numbers, Positions, null_mask, run_starts, take
 from ddbmigrate.mappings.convert.layouts import family_of, lengths_of, numbers_of
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
@@ -39,6 +39,7 @@ _LONGEST_COUNTED = 1 << 10  # on average; such text is no symbol and no key
 _HEAD_ROWS = 20_000
 _OFFSET_BYTES = 4
 _COUNTED_AT_ONCE = 1 << 16  # numpy widens the codes first, which is quick while they fit the cache
+_LONG_RUN = 16  # equal values in a row, from which counting the runs is quicker
 
 
 class Question(Struct, frozen=True):
@@ -298,9 +299,13 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, Numbers]:
         values = pc.dictionary_encode(values)
     codes = numbers_of(values.indices.drop_null() if values.null_count else values.indices)
     counts = np.zeros(len(values.dictionary), np.int64)
-    step = max(_COUNTED_AT_ONCE, len(counts))
-    for start in range(0, len(codes), step):
-        counts += np.bincount(codes[start : start + step].astype(np.intp), minlength=len(counts))
+    if len(codes) > _HEAD_ROWS and len(run_starts(codes[:_HEAD_ROWS])) * _LONG_RUN < _HEAD_ROWS:
+        starts = run_starts(codes)  # as in ticks that are sorted by symbol
+        np.add.at(counts, codes[starts], np.diff(starts, append=len(codes)))
+    else:
+        step = max(_COUNTED_AT_ONCE, len(counts))
+        for start in range(0, len(codes), step):
+            counts += np.bincount(codes[start : start + step].astype(np.intp), minlength=len(counts))
     used = np.flatnonzero(counts)
     return values.dictionary if len(used) == len(counts) else take(values.dictionary, used), counts[used]
 

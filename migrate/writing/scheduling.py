@@ -76,10 +76,9 @@ def _by_few_or_many(
             if scope is None:
                 are_all_taken.set()
             else:
-                writer = (
-                    scope.writer if is_slow else replace(scope.writer, batch_bytes=sizing.first_batch_bytes)
-                )
-                found[scope] = writer.write()
+                size = scope.writer.batch_bytes if is_slow else sizing.first_batch_bytes
+                reads_ahead = scope is scopes[-1]  # on the core that the other writers leave
+                found[scope] = replace(scope.writer, batch_bytes=size, reads_ahead=reads_ahead).write()
 
     list(executor.map(work, range(sizing.writers), sizing.writers))
     return found

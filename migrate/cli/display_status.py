@@ -10,7 +10,7 @@ from ddbmigrate.cli.text import indented, lines, paragraphs, when
 from ddbmigrate.mappings.units import counted, listed, seconds_text
 
 if TYPE_CHECKING:
-    from ddbmigrate.commands.status import StatusResult, TableStatus
+    from ddbmigrate.results.status import StatusResult, TableStatus
 
 _COUNTS = ("loaded", "pending", "not loaded", "rejected", "filtered")
 _HEADER = ("table", "state", *_COUNTS, "partitions", "lag", "position", "updated", "all rows checked")

@@ -3,24 +3,15 @@
 from functools import partial
 from typing import Unpack
 
-from msgspec.structs import replace
-
 from ddbmigrate.commands.calling import command
 from ddbmigrate.commands.opening import open_command
 from ddbmigrate.commands.reporting import reported
-from ddbmigrate.connectors.source import WHOLE_ROW, Scanning
-from ddbmigrate.jobs.damage import noting_damage
+from ddbmigrate.connectors.source import Scanning
+from ddbmigrate.jobs.inspect import inspect_table
 from ddbmigrate.jobs.scope import request_scope, scope_of
 from ddbmigrate.jobs.selection import select_tables
-from ddbmigrate.mappings.convert import render
 from ddbmigrate.options import Options
-from ddbmigrate.pipeline.column_conversion import as_characters
-from ddbmigrate.pipeline.inputs import Rows, read_rows, total_rows
-from ddbmigrate.planning.request import TableRequest
-from ddbmigrate.results.inspect import InspectedColumn, InspectedTable, InspectResult
-from ddbmigrate.session import Session
-
-_PREVIEW_BYTES = 1 << 18
+from ddbmigrate.results.inspect import InspectResult
 
 
 @command
@@ -32,62 +23,8 @@ def inspect(source: object, *, rows: int = 5, **options: Unpack[Options]) -> Ins
     """
     with open_command(source, None, options, "scan") as session:
         requests, notes = select_tables(session)
-        tables = list(session.executor.map_retrying(partial(_inspect, session, rows), requests))
+        tables = list(session.executor.map_retrying(partial(inspect_table, session, rows), requests))
         settings = {request.source_name: request.settings for request in requests}
         scope = scope_of(session, list(map(request_scope, requests)), settings)
         facts = next((dict(each.facts) for each in session.sources if isinstance(each, Scanning)), {})
         return InspectResult(scope, session.source_address, tables, notes, facts, session.all_damage())
-
-
-def _inspect(session: Session, wanted: int, request: TableRequest) -> InspectedTable:
-    table, names, variants = request.inputs[0].table, request.chosen_columns(), request.columns()
-    slices = [slice_range.slice for slice_range in request.ranges]
-    first_rows: list[dict[str, str | None]] = []
-    # Fills need a pass over the whole table, which a look at its first rows does not repay.
-    unfilled = {name: replace(column, fill=None) for name, column in request.settings.rules.items()}
-    request = request.with_settings(replace(request.settings, columns=unfilled))
-    for whole in request.ranges:
-        if len(first_rows) >= wanted:
-            break
-        with noting_damage(session, request.source_name, whole.slice.name):
-            for rows in read_rows(whole, names, session.executor, _PREVIEW_BYTES):
-                first_rows += _as_text(rows, names, wanted - len(first_rows))
-                if len(first_rows) >= wanted:
-                    break
-    return InspectedTable(
-        request.source_name,
-        table.kind,
-        total_rows(request.ranges),
-        any(source_slice.rows is None for source_slice in slices),
-        sum(source_slice.size for source_slice in slices),
-        len(slices),
-        slices[0].name if slices else None,
-        slices[-1].name if slices else None,
-        list(table.unique_key),
-        [
-            InspectedColumn(name, variants[name][0].rule.source, str(variants[name][0].rule.target))
-            for name in names
-        ],
-        first_rows,
-        list(request.notes),
-        dict(table.facts),
-    )
-
-
-def _as_text(rows: Rows, names: list[str], count: int) -> list[dict[str, str | None]]:
-    data = rows.batch.data[:count]
-    rules = {column.name: column.rule for column in rows.slice_range.input.rules.columns}
-    texts = {}
-    for name in filter(rules.__contains__, names):
-        values = as_characters(data.column(name)) if rules[name].is_character else data.column(name)
-        texts[name] = render(values, rules[name].target).to_pylist()
-    for name, flaws in rows.batch.flaws.items():
-        cells = texts.get(names[0] if name == WHOLE_ROW else name, [])
-        for flaw in flaws:
-            originals = [] if flaw.originals is None else flaw.originals[:count].to_pylist()
-            for row, original in zip(flaw.rows[:count].tolist(), originals, strict=False):
-                if row < len(cells):
-                    cells[row] = original
-    return [
-        {name: texts[name][row] if name in texts else None for name in names} for row in range(data.num_rows)
-    ]

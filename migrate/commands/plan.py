@@ -8,7 +8,8 @@ from ddbmigrate.commands.opening import open_command
 from ddbmigrate.commands.reporting import reported
 from ddbmigrate.connectors.disk import disk_errors
 from ddbmigrate.jobs.audit import plan_without_writing
-from ddbmigrate.jobs.proposal import as_yaml, propose
+from ddbmigrate.jobs.plan_text import as_yaml
+from ddbmigrate.jobs.proposal import propose
 from ddbmigrate.mappings.errors import UsageError
 from ddbmigrate.options import Location, Options
 from ddbmigrate.planfile.addresses import is_plan_file

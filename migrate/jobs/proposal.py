@@ -1,4 +1,4 @@
-"""This proposes a plan with its reasons, as a file that people can edit."""
+"""A proposal adds findings, suggested rules and an estimate of the time to each table's plan."""
 
 import time
 from collections import Counter
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from ddbmigrate.connectors.access import password_variable
 from ddbmigrate.connectors.changes import propose_cursor
 from ddbmigrate.connectors.threads import cores
 from ddbmigrate.jobs.audit import all_findings
@@ -15,21 +14,16 @@ from ddbmigrate.jobs.planned import planned_table
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.records import replace
-from ddbmigrate.mappings.units import bytes_text
 from ddbmigrate.pipeline.checking import CheckResult, check_rows
 from ddbmigrate.pipeline.conversion import convert_rows
-from ddbmigrate.pipeline.findings import Finding, add_up, undecided
+from ddbmigrate.pipeline.findings import Finding, add_up
 from ddbmigrate.pipeline.inputs import SliceRange, read_rows
 from ddbmigrate.pipeline.spill import known_scope
-from ddbmigrate.planfile.writing import write_plan
-from ddbmigrate.planning.spelling import spelled_out
 from ddbmigrate.results.plan import ProposedTable, RuleSuggestion
 from ddbmigrate.results.tables import Partitions, partitions_of
 from ddbmigrate.rules.suggestions import suggest
 from ddbmigrate.session import Session
-from ddbmigrate.settings import PLAN_VERSION, PlanSettings
 
-_TO_DECIDE = "TO DECIDE"
 _TRIAL_ROWS = 500_000
 _TRIAL_BYTES = 8 << 20
 
@@ -101,56 +95,3 @@ def _trial_read(session: Session, load: TableLoad) -> tuple[float, list[RuleSugg
 
 def _flow(settings: dict[str, object]) -> str:
     return ", ".join(f"{name}: {value!r}" for name, value in settings.items() if value is not None)
-
-
-def as_yaml(session: Session, loads: list[TableLoad], tables: list[ProposedTable]) -> str:
-    comments: dict[tuple[str, ...], str] = {}
-    for load, table in zip(loads, tables, strict=True):
-        key = ("tables", load.request.source_name)
-        summary = f"{table.plan.rows or 0:,} rows, {bytes_text(table.plan.size)}"
-        comments[key] = "; ".join([summary, *table.plan.notes])
-        comments |= {(*key, setting): reason for setting, reason in load.plan.reasons.items()}
-        if cursor := table.cursor:
-            comments[key] += f"; {cursor}"
-        hints = {hint.column: f"; consider {{{hint.setting}}}: {hint.reason}" for hint in table.suggestions}
-        for column in load.plan.columns:
-            if column.source is not None:
-                why = "" if column.reason == "the type table" else f"; {column.reason}"
-                comments[*key, "columns", column.source] = (
-                    column.source_type + why + hints.get(column.source, "")
-                )
-        for finding in undecided(table.findings):
-            place = (*key, "columns", finding.column) if finding.column else key
-            ways = finding.ways_out_in(f"add to the {'column' if finding.column else 'table'} below:")
-            told = f"{_TO_DECIDE}: {replace(finding, ways_out=ways).describe()}"
-            comments[place] = "\n".join(filter(None, [comments.get(place), told]))
-    addresses = [source.address for source in session.sources]
-    hidden = {
-        key: f"${{{key.upper()}}}" for key in session.plan.options or () if key not in session.public_options
-    }
-    located = {
-        key: value
-        for load in loads
-        for source in load.request.inputs
-        for key, value in source.table.locating_options.items()
-        if value is not None
-    }
-    settings = PlanSettings(
-        addresses[0] if len(addresses) == 1 else tuple(addresses),
-        session.target_address,
-        PLAN_VERSION,
-        session.plan.query,
-        session.plan.exclude,
-        {**session.public_options, **located, **hidden} or None,
-        tables={load.request.source_name: spelled_out(load.request, load.plan) for load in loads},
-    )
-    servers = [
-        address.partition("://")[0] for address in (*addresses, settings.target or "") if "@" in address
-    ]
-    variables = [password_variable(scheme) for scheme in dict.fromkeys(servers) if scheme.isalpha()]
-    header = "Edit this plan, then run `ddbmigrate audit` and `ddbmigrate load` on it."
-    if count := sum(len(undecided(table.findings)) for table in tables):
-        header += f"\nA load stops until each finding marked {_TO_DECIDE} is decided. There are {count:,}."
-    if variables:
-        header += f"\nPasswords come from {' and '.join(variables)}, or from a prompt."
-    return write_plan(settings, comments, header)

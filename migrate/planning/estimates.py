@@ -4,12 +4,14 @@ A column is profiled so only if its first type holds those values. Any other is 
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ddbmigrate.connectors.source import ColumnSummary, Summarising
+from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
-from ddbmigrate.mappings.types import MAX_SYMBOL_BYTES
+from ddbmigrate.mappings.types import MAX_SYMBOL_BYTES, STRING
 from ddbmigrate.pipeline.executor import Executor
+from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.planning.profiling import MAX_COUNTED_VALUES, Profile, Question, profile_of, profile_tables
 from ddbmigrate.planning.request import TableRequest
@@ -62,6 +64,16 @@ class Estimates:
             if name in sums or name not in unsettled
         }
         return {name: profile for name, profile in found.items() if profile}
+
+    def may_be_wrong(self, findings: Iterable[Finding]) -> bool:
+        """Tell whether a plan that is made from all values could be free of one of these findings."""
+        wider = {column.name: column.rule.wider for column in self._source.table.columns}
+        return self._trusts_sample and any(
+            finding.kind is Kind.NO_PARTITION
+            or (wider.get(finding.column or "") and finding.kind in (Kind.RANGE, Kind.LENGTH, Kind.PRECISION))
+            or (STRING in wider.get(finding.column or "", ()) and finding.kind is not Kind.EMPTY_TEXT)
+            for finding in findings
+        )
 
     def _is_settled(self, name: str, sample: Profile) -> bool:
         """Tell whether the sample will do. For text that may be NULL, it must show a NULL or an empty one."""

@@ -162,14 +162,26 @@ def test_a_value_that_the_sample_missed_starts_the_table_again_from_the_same_mom
     database.run(f"UPDATE trades SET sym = NULL WHERE id = 1; UPDATE trades SET {change} WHERE id = 4500")
     database.run("UPDATE trades SET pad = NULL WHERE id = 1")
     watcher = Watcher(lambda rows: database.run("DELETE FROM trades WHERE id = 6000"))
-    result = ddbmigrate.load(
-        database.address, destination.address, spill_limit=LIMIT, progress=watcher, mode=mode, yes=True
-    )
+    options = {"spill_limit": LIMIT, "progress": watcher, "mode": mode, "yes": True, "jobs": 1 if mode else 3}
+    result = ddbmigrate.load(database.address, destination.address, **options)
     assert (result.rows, result.notes) == (6001, [])
     assert destination.values("trades", "id") == list(range(1, 6001))
     assert dict(destination.bag("trades", "id", column).elements())[4500] == value
     phases = [phase for phase, _ in watcher.phases]
     assert "Asking the server" not in phases[: phases.index("Loading")]
+
+
+@pytest.mark.parametrize(("value", "kind"), [("'NaN'", "STRING"), ("0.125", "DECIMAL128(4)")])
+def test_so_does_a_number_with_no_scale_in_a_first_sync(new_database, on_stage, value, kind):
+    database = trades(new_database("postgresql"), 6000)
+    database.run(f"ALTER TABLE trades ADD n numeric DEFAULT 1; UPDATE trades SET n = {value} WHERE id = 4500")
+    options = {"table": "trades", "cursor": "qty", "spill_limit": LIMIT}
+    assert synced(database.address, on_stage, **options).written == 6000
+    assert {c.name: c.type for c in ddbmigrate.plan(on_stage.address).tables[0].plan.columns}["n"] == kind
+    database.run("UPDATE trades SET qty = 9000 WHERE id = 1")
+    table = synced(database.address, on_stage, **options)
+    assert (table.method, table.written) == ("cursor", 1)
+    assert ddbmigrate.verify(database.address, on_stage.address, table="trades").equal
 
 
 @pytest.mark.parametrize("route", ["mysql", "postgresql"])

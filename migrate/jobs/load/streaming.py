@@ -20,13 +20,13 @@ from ddbmigrate.journal.change import Change, SliceRead, enqueue
 from ddbmigrate.journal.records import SliceDetails
 from ddbmigrate.journal.slices import save_details
 from ddbmigrate.journal.state import TableState
-from ddbmigrate.mappings.kinds import Kind
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor, ahead
 from ddbmigrate.pipeline.findings import STOPPED_HERE, add_up, stop_if_undecided
 from ddbmigrate.pipeline.inputs import SliceRange, total_rows
 from ddbmigrate.pipeline.spill import Spilled, SpillFile, spill
+from ddbmigrate.planning.estimates import Estimates
 from ddbmigrate.session import Session
 from ddbmigrate.writing import removal
 from ddbmigrate.writing.counts import target_counts
@@ -35,7 +35,6 @@ from ddbmigrate.writing.tables import TableWrite, Written, write_tables
 _FIRST_GROWTH = 2.0  # spilled bytes for each byte that the source estimates, until a wave has shown it
 _WAVE_SHARE = 0.4  # of the limit; two waves leave room for slices that are larger than the last ones
 _BATCHES_IN_WAVE = 4  # at least, of one statement
-_OF_THE_PLAN = (Kind.RANGE, Kind.LENGTH, Kind.PRECISION, Kind.NO_PARTITION)  # another may have none of these
 
 
 class PlanAgain(Exception):
@@ -75,18 +74,18 @@ def write_stream(
     session: Session, load: TableLoad, ranges: Sequence[SliceRange], write: TableWrite, rate: float | None
 ) -> tuple[dict[int, SliceRange], Written]:
     """Add the ranges to a table that has no pending write. Return them by record, and what was written."""
-    is_guess = load.request.may_start_again and not (load.request.fixed or load.state.existing)
     executor, journal, ids, stop = session.executor, load.journal, dict[SliceRange, int](), Event()
     journal.remove_files()  # a killed run may have left a wave that it had not recorded
     executor.start("Loading", total_rows(ranges))
     written, added = Written(journal, write.plan.design), dict[int, SliceRange]()
+    estimates = None if load.state.existing else Estimates.of(load.request, executor)
     size = int(session.spill_limit * _WAVE_SHARE)
     with closing(ahead(_waves(load, deque(ranges), executor, size, stop))) as waves:
         try:
             for wave in waves:
                 findings = [finding for _, each in wave.spilled for finding in each.tally.findings]
-                if is_guess and any(finding.kind in _OF_THE_PLAN for finding in findings):
-                    break
+                if estimates and estimates.may_be_wrong(findings):
+                    break  # The next wave is still read to its end: giving up a read ends the snapshot.
                 stop_if_undecided(findings, STOPPED_HERE)
                 ids |= _enqueue(load, wave, ids)
                 added = {id_: whole for whole, id_ in ids.items()}
@@ -103,8 +102,9 @@ def write_stream(
                     path.unlink(missing_ok=True)
             else:
                 return added, written
-        finally:
+        except BaseException:
             stop.set()
+            raise
     if not start_again(session, TableState.of(journal, written.design)):
         stop_if_undecided(findings, STOPPED_HERE)
     raise PlanAgain

@@ -29,7 +29,7 @@ _TIME_TEXT = r"^(\d{4})\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d).*"
 
 
 class NeedsComparing(Exception):
-    """What has changed cannot be listed, for the reason given. Comparing every row finds it."""
+    """A tracker raises this, with the reason, if it cannot list the changes. All rows are then compared."""
 
 
 class TrackingRequest(Struct, frozen=True):
@@ -59,7 +59,7 @@ class CursorColumn(NamedTuple):
     def numbers(self, values: pa.Array) -> Numbers:
         """Return the source's or the target's values as whole numbers, and `HIGHEST` for NULL.
 
-        A time gives microseconds since 1970. Raises `pa.ArrowInvalid` for a value that has no such number.
+        A time gives microseconds since 1970. A value that has no such number raises `pa.ArrowInvalid`.
         """
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
@@ -68,14 +68,14 @@ class CursorColumn(NamedTuple):
 
 
 class Ranges(Struct, frozen=True):
-    """This selects the rows whose cursor lies in one of some spans, which are in order and apart."""
+    """This selects the rows whose cursor lies in one of the spans, which are sorted and do not overlap."""
 
     cursor: CursorColumn
     spans: Sequence[Span]
     with_nulls: bool
 
     def hold(self, values: pa.Array) -> Mask:
-        """Say which of these values of the cursor, the source's or the target's, lie in the ranges."""
+        """Tell which of these cursor values, from the source or the target, lie in the ranges."""
         try:
             return np.where(
                 null_mask(values), self.with_nulls, within(self.cursor.numbers(values), self.spans)
@@ -87,7 +87,7 @@ class Ranges(Struct, frozen=True):
 
 
 class Outcome(NamedTuple):
-    """This is what reading the changed rows has shown."""
+    """Once the changed rows are read, this gives the new checkpoint and where rows may have gone."""
 
     checkpoint: Checkpoint
     # Where the source may have lost rows. The target is searched only there, and for the keys that were read.
@@ -113,15 +113,15 @@ class Tracker(Protocol):
 
     @property
     def cursor(self) -> CursorColumn | None:
-        """Return the column of its `Ranges`, if any. The target must hold its values unchanged."""
+        """Return the column that its `Ranges` refer to, if any. The target must hold it unchanged."""
 
     @property
     def notes(self) -> Sequence[str]: ...
 
     def start(self, columns: Sequence[str]) -> Callable[[], Checkpoint]:
-        """Prepare for these columns of every slice to be read, by this process or by a cluster's workers.
+        """Prepare for a full read of these columns, by this process or by a cluster's workers.
 
-        The result is called when their rows have been written.
+        The function that it returns is called once those rows have been written.
         """
 
     def resume(self, progress: Progress, columns: Sequence[str], is_keyed: bool) -> None:

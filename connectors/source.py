@@ -183,7 +183,7 @@ class Source(Protocol):
 
 
 class OneTable:
-    """A `Source` that has a single table, described beforehand, can take these methods."""
+    """A `Source` whose single table is described beforehand can inherit these methods."""
 
     notes: Sequence[str] = ()
     _table: SourceTable
@@ -212,7 +212,7 @@ class Joining(Protocol):
 
 
 class Outline(NamedTuple):
-    """A few values stand for a column here, each for some rows.
+    """An outline sums up a column as a few values, each with the number of rows that it stands for.
 
     Text has each distinct value once, in any order. Times have one value for each run of rows in one day.
     """

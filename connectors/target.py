@@ -23,7 +23,7 @@ class Between(NamedTuple):
 
 
 class Capacity(NamedTuple):
-    """This is the size of one node of a server."""
+    """This describes a server by the size of one of its nodes."""
 
     memory: int  # bytes
     workers: int
@@ -59,10 +59,10 @@ class Writer(Protocol):
         """
 
     def upload_each(self, uploads: Sequence[Upload]) -> list[Ticket]:
-        """Do as `upload` does for batches of different scopes, in one round trip."""
+        """Upload batches of different scopes in one round trip, each as `upload` does."""
 
     def insert_each(self, tickets: Sequence[Ticket], rows_before: Sequence[int | None]) -> list[int]:
-        """Do as `insert` does for all those batches, in one round trip.
+        """Insert those batches in one round trip, each as `insert` does.
 
         Each is stored whole or not at all. After `OutcomeUnknown`, some may have landed and others not.
         """
@@ -105,10 +105,7 @@ class Target(Protocol):
 
     @property
     def capacity(self) -> Capacity | None:
-        """Return the server's size, or None if only this machine sets limits.
-
-        The first call may ask it.
-        """
+        """Return the server's size, or None if only this machine sets limits. The first call may ask."""
 
     def location(self, database: str, name: str) -> str:
         """Return a table's place for display, such as `dfs://ticks/trade` or a folder."""
@@ -187,7 +184,7 @@ class Target(Protocol):
         """
 
     def clear(self, design: TableDesign, scope: Scope, announce: Announce = None) -> None:
-        """Remove the scope's rows; harmless if it has none. Its partitions stay in the scheme."""
+        """Remove the scope's rows, if it has any. Its partitions stay in the scheme."""
 
     def compact(self, design: TableDesign, scope: Scope, small_bytes: int = 16 << 20) -> None:
         """Join what many small writes have left in a scope, if the target does not do so by itself."""

@@ -1,4 +1,4 @@
-"""DataFrames and Arrow tables in memory, as a source."""
+"""This package reads DataFrames and Arrow tables in memory as a source."""
 
 from ddbmigrate.connectors.frames.source import open_source
 

@@ -1,4 +1,4 @@
-"""A hash of a table's content that does not depend on how its columns are chunked or sliced."""
+"""A table's content gets the same hash here, however its columns are chunked or sliced."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def fingerprint(rows: pa.Table) -> str:
 
 
 def _streams(values: pa.Array) -> Iterator[tuple[str, Numbers]]:
-    """Named runs of numbers which, each joined over all chunks, determine the values."""
+    """Yield named arrays of numbers that determine the values, once each is joined over all chunks."""
     values = unwrapped(values)
     family = family_of(values.type)
     if pa.types.is_dictionary(values.type) or family in ("text", "bytes", "uuid", "nested", "null"):

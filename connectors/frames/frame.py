@@ -1,4 +1,4 @@
-"""Whatever a caller passes, as an Arrow table with distinct column names."""
+"""Any frame that a caller passes becomes an Arrow table with distinct column names here."""
 
 import mmap
 import sys
@@ -60,7 +60,7 @@ def _arrow_table(given: Any, name: str) -> pa.Table:
 
 
 def _refuse_polars_objects(given: Any, name: str) -> None:
-    """Polars hands Arrow the memory addresses of such cells."""
+    """Refuse a polars column of Python objects, since Arrow would get only their memory addresses."""
     polars = sys.modules.get("polars")
     if not (polars and isinstance(given, polars.DataFrame)):
         return
@@ -74,7 +74,7 @@ def _refuse_polars_objects(given: Any, name: str) -> None:
 
 
 def _mapped(reader: pa.RecordBatchReader) -> pa.Table:
-    """A stream can be read only once and may not fit in memory, so it goes through a temporary file."""
+    """Map a temporary copy of a stream, since a stream can be read only once and may not fit in memory."""
     with tempfile.TemporaryFile() as file:
         with pa.ipc.new_stream(file, reader.schema) as writer:
             for batch in reader:

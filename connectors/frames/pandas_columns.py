@@ -1,7 +1,7 @@
-"""The columns of a pandas DataFrame as Arrow arrays.
+"""The columns of a pandas DataFrame are converted to Arrow arrays here.
 
-Arrow's own guess at an object column can change values (a datetime among dates loses its time), so it is
-used only where all cells are of one kind.
+Arrow's own guess at an object column can change values (a datetime among dates loses its time), so it is used
+only where all cells are of one kind.
 """
 
 import contextlib
@@ -121,7 +121,7 @@ def _integers(cells: list[Any]) -> Cells:
 
 
 def _floats(cells: list[Any]) -> Cells:
-    """Arrow refuses an integer that a double would round."""
+    """Convert numbers to doubles. Arrow raises for an integer that a double would round."""
     return Cells(
         pa.array([cell.item() if isinstance(cell, np.generic) else cell for cell in cells], pa.float64()), []
     )
@@ -149,7 +149,7 @@ def _texts(cells: list[Any]) -> Cells:
 
 
 def _times(cells: list[Any]) -> Cells:
-    """Datetimes, times or timedeltas. Arrow would drop nanoseconds, and the zone of some."""
+    """Convert datetimes, times or timedeltas, without dropping nanoseconds or zones as Arrow alone would."""
     zoned = {getattr(cell, "tzinfo", None) is not None for cell in cells if cell is not None}
     inferred = pa.array(cells)
     if True in zoned and (False in zoned or pa.types.is_time(inferred.type)):

@@ -1,4 +1,4 @@
-"""The source over one or more frames."""
+"""This source reads one or more frames, each as a table."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ class FrameSource(Struct, frozen=True, dict=True):
 
     @property
     def address(self) -> str:
-        """Frames have no place, so their content names them: other rows are another source."""
+        """Return an address made from the frames' content, so that other rows count as another source."""
         return "frames:" + ",".join(
             f"{name}#{mark[:16]}" for name, mark in sorted(self._fingerprints.items())
         )
@@ -85,11 +85,11 @@ class FrameSource(Struct, frozen=True, dict=True):
                 first += data.num_rows
 
     def close(self) -> None:
-        """The frames are the caller's."""
+        """Do nothing, since the frames belong to the caller."""
 
 
 def _may_hold_null(column: pa.ChunkedArray) -> bool:
-    """Run-end encodings, unions and dictionaries can hide nulls from `null_count`."""
+    """Tell whether a column may hold a null. Runs, unions and dictionaries hide them from `null_count`."""
     if pa.types.is_dictionary(column.type):
         return column.null_count > 0 or any(chunk.dictionary.null_count for chunk in column.chunks)
     return column.null_count > 0 or pa.types.is_nested(column.type)

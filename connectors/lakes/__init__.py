@@ -1,4 +1,4 @@
-"""Delta and Iceberg tables, read at their current snapshot."""
+"""This package reads Delta and Iceberg tables at their current snapshot."""
 
 from collections.abc import Mapping
 from typing import Any

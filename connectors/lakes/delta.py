@@ -1,4 +1,4 @@
-"""Delta tables, through `deltalake`, which applies deletion vectors and column mappings."""
+"""Delta tables are read through `deltalake`, which applies deletion vectors and column mappings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -58,7 +58,7 @@ class DeltaSnapshot:
 
     @cached_property
     def _fragments(self) -> dict[str, Any] | None:
-        """Return the data files by path, unless only the library's own scan applies the table's features."""
+        """Return the data files by path, or None if only the library's own scan reads this table right."""
         lake, bucket = self._opened_with
         store = fs.LocalFileSystem() if bucket is None else fs.S3FileSystem(**bucket)
         try:

@@ -1,4 +1,4 @@
-"""Iceberg tables, through `pyiceberg`, which applies deletes by position. No catalog is asked."""
+"""Iceberg tables are read through `pyiceberg`, which applies deletes by position. No catalog is asked."""
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +42,7 @@ class IcebergSnapshot:
         return IcebergSnapshot, self._opened_with
 
     def _input_file(self, location: str) -> Any:
-        """A table names its files in full, so one that was copied still names those of the original."""
+        """Open a file under this table's own root, since a copied table still names the original's."""
         path = _without_scheme(location)
         if self._written_at and path.startswith(f"{self._written_at}/"):
             path = self._root + path.removeprefix(self._written_at)

@@ -1,4 +1,4 @@
-"""Tells the folder of a lake table from one of plain files, since it also holds deleted and replaced rows."""
+"""A lake table must be told from a folder of plain files, since it also holds deleted and replaced rows."""
 
 import posixpath
 import re

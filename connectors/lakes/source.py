@@ -1,4 +1,4 @@
-"""One snapshot of a lake table as a source, with a slice for each partition.
+"""This source reads one snapshot of a lake table, with a slice for each partition.
 
 A slice is not a data file, since compaction and deletes move rows from one file to another.
 """
@@ -31,7 +31,7 @@ class LakeFile(NamedTuple):
 
 
 class Partition(list[LakeFile]):
-    """A partition's data files, oldest first."""
+    """This lists a partition's data files, the oldest first."""
 
     @property
     def rows(self) -> int | None:
@@ -53,7 +53,7 @@ class Partition(list[LakeFile]):
 
 
 class Snapshot(Protocol):
-    """A table as it was when this was made. It pickles, and opens the same snapshot again."""
+    """A snapshot reads one version of a table. It pickles, and then opens the same version again."""
 
     kind: str
     schema: pa.Schema
@@ -70,7 +70,7 @@ class Snapshot(Protocol):
 
 @contextmanager
 def library_faults(kind: str, where: str) -> Iterator[None]:
-    """The libraries report damage, and features that they lack, with all kinds of errors."""
+    """Turn any error of a lake library into a `SourceError`, since they report damage with all kinds."""
     try:
         yield
     except MigrateError:
@@ -169,7 +169,7 @@ class LakeSource:
         self._narrowed = None if slices is None else set(slices)
 
     def rewritten(self, marks: Mapping[str, str]) -> list[str]:
-        """Under another partitioning the same rows would arrive again, in slices of other names."""
+        """Refuse a table whose partitioning has changed, since its rows would come again as new slices."""
         if marks.get(_PARTITIONING, self._snapshot.partitioning) != self._snapshot.partitioning:
             raise SourceError(
                 "its partitioning has changed since it was loaded",
@@ -182,4 +182,4 @@ class LakeSource:
         return True
 
     def close(self) -> None:
-        """The libraries hold nothing open."""
+        """Do nothing, since the libraries hold nothing open."""

@@ -1,4 +1,4 @@
-"""Live feeds: MQTT topics and OPC UA nodes. What arrives goes to an inbox on disk."""
+"""This package listens to live feeds (MQTT topics and OPC UA nodes), and stores what arrives on disk."""
 
 import importlib
 
@@ -9,6 +9,6 @@ _MODULES = {"mqtt": "mqtt", "mqtts": "mqtt", "opc.tcp": "opcua"}
 
 
 def open_feed(address: str, access: Access) -> Feed:
-    """Checks the address and options, and connects to nothing."""
+    """Check a feed's address and options, and return it without connecting."""
     module = _MODULES[address.partition("://")[0].lower()]
     return importlib.import_module(f"{__name__}.{module}").open_feed(address, access)

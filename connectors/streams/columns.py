@@ -1,4 +1,4 @@
-"""A batch of messages as columns. Each field's type is settled by the first batch that has a value for it."""
+"""A batch of messages becomes columns here. The first batch that has a value for a field sets its type."""
 
 import itertools
 import re
@@ -33,7 +33,7 @@ _LARGE = 10**9  # a whole number from here on is taken for an id or a time
 
 
 class Parsed(Struct, frozen=True):
-    """One row for each record, and one for each bad payload."""
+    """These are a batch's cells before they get types, with a row for each record and each bad payload."""
 
     envelope: dict[str, pa.Array]  # the columns that do not come from the payload
     cells: dict[str, list[Any]]  # the fields that have a value in some row
@@ -140,7 +140,7 @@ def infer_type(name: str, cells: Sequence[Any]) -> DdbType:
 
 
 def typed_batch(parsed: Parsed, fields: Mapping[str, DdbType], inferred: set[str]) -> Batch:
-    """A value that its field's type does not hold is a flaw, with its text."""
+    """Convert the cells to their fields' types. A value that does not fit becomes a flaw, with its text."""
     columns = dict(parsed.envelope)
     flaws: dict[str, list[Flaw]] = {WHOLE_ROW: parsed.bad} if parsed.bad else {}
     for name, field_type in fields.items():
@@ -162,7 +162,7 @@ def typed_batch(parsed: Parsed, fields: Mapping[str, DdbType], inferred: set[str
 
 
 def _without_codes(text: pa.Array) -> tuple[pa.Array, list[Flaw]]:
-    """Nobody said that the field is a number, so 007 may not become 7."""
+    """Flag text with a leading zero, since a type that was only inferred must not turn 007 into 7."""
     is_code = pc.match_substring_regex(text, r"^0\d")
     if not len(rows := np.flatnonzero(true_mask(is_code))):
         return text, []

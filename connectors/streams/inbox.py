@@ -1,4 +1,4 @@
-"""Messages that are safe on disk and not yet in the pipeline. One thread adds them, another takes them."""
+"""The inbox keeps messages on disk until the pipeline has them. One thread adds, and another takes them."""
 
 import sqlite3
 import threading
@@ -37,7 +37,7 @@ class Backlog(NamedTuple):
 
 
 class Inbox:
-    """Messages are numbered from 1, and stored in chunks: those that one flush to disk made safe."""
+    """An inbox numbers its messages from 1, and stores them in chunks, one for each flush to disk."""
 
     def __init__(self, path: Path, most_bytes: int, chunk_messages: int) -> None:
         self.chunk_messages = chunk_messages
@@ -77,7 +77,7 @@ class Inbox:
     def add(
         self, messages: Sequence[Message], marks: bytes = b"", latest: Mapping[str, str] | None = None
     ) -> None:
-        """On disk when this returns. `marks` and `latest` outlast the messages, to tell repeats by."""
+        """Flush messages to disk. `marks` and `latest` outlast them, and serve for recognising repeats."""
         stored, last = msgspec.msgpack.encode(messages), self.count + len(messages)
         with self._transaction() as db:
             db.execute("INSERT INTO chunks VALUES (?, ?, ?)", [last, messages[0][0], stored])
@@ -109,7 +109,7 @@ class Inbox:
         return Backlog(max(self.count - after, 1), first[0]) if first else Backlog(0, None)
 
     def read(self, after: int, most: int, most_bytes: int) -> tuple[list[Message], int]:
-        """Whole chunks, until either limit is reached; and the number of the last message."""
+        """Return whole chunks of messages until either limit is reached, and the last one's number."""
         chunks, last, size = [], after, 0
         with self._transaction() as db:
             cursor = db.execute("SELECT last, messages FROM chunks WHERE last > ? ORDER BY last", [after])

@@ -1,4 +1,4 @@
-"""An MQTT topic filter as a feed: its address, options and columns."""
+"""This feed follows an MQTT topic filter. Its address, options and columns are defined here."""
 
 import re
 import ssl
@@ -27,7 +27,7 @@ _FILTER = re.compile(r"((\+|[^/+#\0]*)/)*(\+|#|[^/+#\0]*)")
 
 
 class MqttFeed:
-    """Implements `Feed`."""
+    """This `Feed` gives a row for each record in the messages of a topic filter."""
 
     subject = "topic"
     clock = RECEIVED_AT
@@ -70,7 +70,7 @@ open_feed = MqttFeed
 
 
 def _parse(text: str) -> tuple[ServerAddress, str]:
-    """In a topic `#` is a wildcard, and a slash at either end counts."""
+    """Return an address's server and topic, in which `#` is a wildcard and a slash at either end counts."""
     scheme, _, rest = text.partition("://")
     server = ServerAddress.parse(f"mqtt://{rest}".replace("#", "%23"), 0, _SETTINGS)
     if scheme.lower() == "mqtts":

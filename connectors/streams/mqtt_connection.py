@@ -1,4 +1,4 @@
-"""One connection to a broker. A message is acknowledged only once the inbox has it on disk."""
+"""A connection to a broker acknowledges each message only once the inbox has it on disk."""
 
 import hashlib
 import select
@@ -33,7 +33,7 @@ _QUEUE_UNSEEN = "messages that the broker keeps for this sync are not counted: o
 
 
 class Connection:
-    """Drives paho from the calling thread, so that an acknowledgement cannot reach a later connection."""
+    """This drives paho from the calling thread, so that no acknowledgement can reach a later connection."""
 
     def __init__(self, feed: MqttFeed, listening: Listening) -> None:
         self._feed = feed
@@ -107,7 +107,7 @@ class Connection:
             self._client.disconnect()
 
     def _connect(self) -> bool:
-        """Returns whether the broker still has our session."""
+        """Connect, and tell whether the broker still has our session."""
         server, extras = self._feed.server, {}
         if self._is_version_5:
             properties = Properties(PacketTypes.CONNECT)
@@ -128,7 +128,7 @@ class Connection:
         return bool(flags.session_present)
 
     def _subscribe(self, has_session: bool) -> None:
-        """Only once in a session's life, since each subscription brings the retained messages again."""
+        """Subscribe, unless the session already has, since each subscription resends retained messages."""
         if self._was_subscribed:
             if has_session:
                 return
@@ -144,7 +144,7 @@ class Connection:
         self._inbox.save_facts("session", {"subscribed": "yes"})
 
     def _collect(self, seconds: float) -> None:
-        """Take the session's queue, a window at a time, until one comes that is not full."""
+        """Receive the messages that the broker has queued, a window at a time, until a window is not full."""
         deadline = time.monotonic() + seconds
         self._receive_until(lambda: time.monotonic() > deadline)
         widest = 0

@@ -1,4 +1,4 @@
-"""OPC UA nodes as a feed: the address, the options, and a row for each change of value."""
+"""This feed follows OPC UA nodes, and gives a row for each change of value."""
 
 import os
 from pathlib import Path
@@ -31,7 +31,7 @@ _VALUES = {"value_double": DOUBLE, "value_long": LONG, "value_bool": BOOL, "valu
 
 
 class Change(msgspec.Struct, array_like=True):
-    """How the inbox keeps a notification."""
+    """The inbox stores each notification in this form."""
 
     time: str
     source_time: str | None
@@ -46,7 +46,7 @@ _COLUMN_OF = dict(zip((float, int, bool, str), _VALUES, strict=True))
 
 
 class OpcuaFeed:
-    """Implements `Feed`."""
+    """This `Feed` gives a row for each change of a node's value."""
 
     name = "points"
     subject = "node"

@@ -1,4 +1,4 @@
-"""One session with an OPC UA server, which asyncua resumes or renews when the connection breaks."""
+"""This holds one session with an OPC UA server, which asyncua resumes or renews if the connection breaks."""
 
 import asyncio
 import dataclasses
@@ -56,7 +56,7 @@ class _Client(Client):
     hides_password = False
 
     def server_policy(self, token_type: ua.UserTokenType) -> ua.UserTokenPolicy:
-        """Each login asks this how to send the password, so it is the place to refuse a clear one."""
+        """Return the policy by which a login sends its password, and refuse one that sends it in clear."""
         policy = super().server_policy(token_type)
         if self.hides_password and policy.SecurityPolicyUri in (None, "", _NO_SECURITY):
             raise cleartext_refused(self.server_url.geturl(), "cert=FILE&key=FILE&server_cert=FILE")
@@ -64,7 +64,7 @@ class _Client(Client):
 
 
 class _GrantWatcher:
-    """Passes a subscription's calls on to its session, and keeps the replies that asyncua drops."""
+    """This passes a subscription's calls on to its session, and keeps the replies that asyncua drops."""
 
     def __init__(self, session: Any, granted: Callable[[ua.MonitoredItemCreateResult], None]) -> None:
         self._session, self._granted = session, granted
@@ -124,7 +124,7 @@ class _Session:
         return list(dict.fromkeys(nodes))
 
     async def _secure(self) -> None:
-        """The server must prove that it holds the key of `server_cert`."""
+        """Set up encryption, in which the server must prove that it holds the key of `server_cert`."""
         settings, where = self._feed.server.settings, self._feed.address
         if (name := settings.get("policy", _POLICIES[0])) not in _POLICIES:
             raise unknown_name("security policy", name, _POLICIES, where)
@@ -176,7 +176,7 @@ class _Session:
                 raise ConnectionError("the session has ended")
 
     def _note_grant(self, grant: ua.MonitoredItemCreateResult) -> None:
-        """Say when the server gives less than was asked. A queue of one overflows with no sign."""
+        """Note when the server grants less than was asked, since a queue of one overflows with no sign."""
         numbers, shortfalls = self._feed.numbers, []
         if grant.RevisedQueueSize < numbers["queue"]:
             shortfalls.append(
@@ -200,7 +200,7 @@ class _Session:
         self._take(node, notification.monitored_item.Value)
 
     def _take(self, node: Node, data: ua.DataValue) -> None:
-        """Each new subscription starts with the present value, which we may have already."""
+        """Keep a node's new value, unless it is the last one again, as at the start of each subscription."""
         name, status = node.nodeid.to_string(), data.StatusCode or ua.StatusCode()
         source_time, server_time = _time(data.SourceTimestamp), _time(data.ServerTimestamp)
         value = _cell(data.Value.Value if data.Value else None)
@@ -230,7 +230,7 @@ def _time(value: datetime | None) -> str | None:
 
 
 def _cell(value: Any) -> bool | int | float | str | None:
-    """Whatever is not a boolean, or a number that LONG or DOUBLE holds, is text."""
+    """Return a boolean, or a number that LONG or DOUBLE holds, as it is, and any other value as text."""
     if value is None or isinstance(value, bool | float):
         return value
     if isinstance(value, int) and abs(value) < 2**63:

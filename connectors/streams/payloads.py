@@ -1,4 +1,4 @@
-"""A message's payload as records, with every number kept as it is spelt."""
+"""A message's payload is parsed into records here, with every number kept as it is spelt."""
 
 import csv
 import io
@@ -56,7 +56,7 @@ def _text(payload: bytes, encoding: str) -> str:
 
 
 def _json_records(encoding: str, payload: bytes) -> list[Record]:
-    """An object is a row, and a list of objects is several. Any other value is a row of one column."""
+    """Return a row for a JSON object, several for a list of objects, or else a row of one column."""
     text = _text(payload, encoding)
     try:
         value = _JSON.decode(text)

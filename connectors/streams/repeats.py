@@ -1,4 +1,4 @@
-"""Telling a message that the broker sends again, since it missed our acknowledgement, from a new one."""
+"""A broker that missed our acknowledgement sends a message again, which must be told from a new one."""
 
 import hashlib
 import struct
@@ -10,7 +10,7 @@ _UNCERTAIN = bytes(8)
 
 
 class Repeats:
-    """A repeat is flagged as one, and has the packet id, topic and payload of a recent message.
+    """This recognises a repeat: it is flagged, and has the packet id, topic and payload of a recent message.
 
     Where a broker uses an id again that soon, an equal payload may be a new message, and so is kept.
     """
@@ -38,6 +38,6 @@ class Repeats:
         self._recent[packet_id] = (self._count, digest)
 
     def take_marks(self) -> bytes:
-        """To store with the new messages."""
+        """Return the marks of the messages since the last call, for the inbox to store with them."""
         marks, self._unsaved = bytes(self._unsaved), bytearray()
         return marks

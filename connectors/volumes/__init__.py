@@ -1,4 +1,4 @@
-"""Volumes: named trees of files, kept in the user's data folder or in a bucket."""
+"""A volume is a named tree of files, kept in the user's data folder or in a bucket."""
 
 import posixpath
 import re

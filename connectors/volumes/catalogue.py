@@ -1,4 +1,4 @@
-"""The user's volumes and storage connections, in one versioned file."""
+"""The catalogue keeps the user's volumes and storage connections in one versioned file."""
 
 import hashlib
 import os
@@ -51,7 +51,7 @@ def _key(name: str) -> str:
 
 
 class Catalogue:
-    """Each `add` and `drop` returns whether it changed anything."""
+    """This reads and changes the catalogue. Each `add` and `drop` tells whether it changed anything."""
 
     def __init__(self) -> None:
         self._folder = platformdirs.user_data_path("ddbmigrate").resolve() / "volumes"
@@ -133,7 +133,7 @@ class Catalogue:
         return self._managed("user_volume", "volume:user://~", Path("user"))
 
     def table_volume(self, target: str, table: str) -> Volume:
-        """`target` tells apart tables of one name in several targets."""
+        """Return a table's own volume. `target` tells apart tables of one name in several targets."""
         return self._table_volume(hashlib.sha256(os.fsencode(target)).hexdigest()[:16], _key(table))
 
     def only_table_volume(self, table: str) -> Volume:

@@ -1,4 +1,4 @@
-"""Storage connections: their settings under ClickZetta's names, and the filesystem that each opens."""
+"""A storage connection has settings under ClickZetta's names, from which a filesystem is opened."""
 
 import re
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _LOCATION = re.compile(r"(?is)(s3|oss|cos)://([a-z0-9][a-z0-9._-]*)(?:/(.*))?")
 
 
 def connection_settings(kind: str, given: Mapping[str, str]) -> dict[str, str]:
-    """Checked, and named as the file readers name them. No message holds a value."""
+    """Check a connection's settings, and give them the file readers' names. No error shows a value."""
     names = SETTINGS[kind]
     if missing := [name for name, own in names.items() if own.endswith("_key") and not given.get(name)]:
         raise UsageError(f"a connection of TYPE {kind} needs {' and '.join(missing)}")

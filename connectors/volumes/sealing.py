@@ -1,4 +1,4 @@
-"""Encrypting a connection's settings, under a passphrase from the environment or a key file."""
+"""A connection's settings are encrypted here, under a passphrase from the environment or a key file."""
 
 import base64
 import hashlib
@@ -28,7 +28,7 @@ def key_file() -> Path:
 
 
 def seal(settings: Mapping[str, str]) -> Sealed:
-    """The caller holds the catalogue's lock, so that two runs cannot make two key files."""
+    """Encrypt settings. The caller holds the catalogue's lock, so that two runs cannot make two key files."""
     by_variable, salt = bool(os.environ.get(KEY_VARIABLE)), secrets.token_bytes(16)
     if not by_variable and not (path := key_file()).exists():
         path.parent.mkdir(parents=True, exist_ok=True)

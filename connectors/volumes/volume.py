@@ -1,4 +1,4 @@
-"""One volume's files. Every path is checked here, so that none leaves the volume."""
+"""A volume's files are listed, read and written here. No path may lead out of the volume."""
 
 import os
 import posixpath
@@ -39,7 +39,7 @@ def inside(path: str) -> str:
 
 
 def data_files(files: Iterable[DataFile]) -> list[DataFile]:
-    """Without the markers and checksums that tools leave beside their data."""
+    """Return the files without the markers and checksums that tools leave beside their data."""
     return [file for file in files if not is_litter(file.name)]
 
 
@@ -65,7 +65,7 @@ def replacing(path: Path) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Volume:
-    """Its files are named by their paths in it."""
+    """A volume holds files, which it names by their paths from its root."""
 
     name: str
     address: str
@@ -114,7 +114,7 @@ class Volume:
         return file
 
     def files_under(self, folder: str) -> list[DataFile]:
-        """Links, and objects whose keys would lead elsewhere, are not part of the volume."""
+        """List the files below a folder, without links, or objects whose keys would lead elsewhere."""
         place = self._place(folder)
         with self._faults(folder):
             infos = self._objects(place) if self.bucket else self._local_files(place)
@@ -157,7 +157,7 @@ class Volume:
         return f"{file.size}-{digest.hexdigest()}"
 
     def write(self, path: str, blocks: Iterable[bytes]) -> DataFile:
-        """Replaces a file of that name once the new one is whole."""
+        """Write a file. It replaces one of the same name only once it is whole."""
         if not inside(path):
             raise UsageError("a file needs a name", self.url, "Write FILE 'name', or SUBDIRECTORY 'folder'.")
         place = self._place(path)

@@ -10,11 +10,11 @@ from ddbmigrate.connectors import text_kernels as kernels
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy, pooled
 from ddbmigrate.mappings.compiled import run
 
-_NO_QUOTE = -1
+NO_QUOTE = -1
 _LENGTH_BITS = (1 << 32) - 1
 
 
-def as_bytes(text: Numbers, cells: Numbers, nulls: Mask | None, quote: int = _NO_QUOTE) -> pa.Array:
+def as_bytes(text: Numbers, cells: Numbers, nulls: Mask | None, quote: int = NO_QUOTE) -> pa.Array:
     """Return the cells' bytes, with each doubled quote made single."""
     offsets, data = pooled(len(cells) + 1, np.int32), pooled(int(cells.sum()) & _LENGTH_BITS, np.uint8)
     size = run(kernels.gather_text, text, quote, cells, len(cells), offsets, data)
@@ -23,7 +23,7 @@ def as_bytes(text: Numbers, cells: Numbers, nulls: Mask | None, quote: int = _NO
     return pa.Array.from_buffers(pa.binary(), len(cells), buffers)
 
 
-def as_strings(text: Numbers, cells: Numbers, nulls: Mask | None, quote: int = _NO_QUOTE) -> pa.Array:
+def as_strings(text: Numbers, cells: Numbers, nulls: Mask | None, quote: int = NO_QUOTE) -> pa.Array:
     """Return the same as text, or raise `pa.ArrowInvalid` if it is not UTF-8."""
     strings = as_bytes(text, cells, nulls, quote).view(pa.string())
     if np.frombuffer(strings.buffers()[2] or b"", np.uint8).max(initial=0) > 0x7F:
@@ -32,7 +32,7 @@ def as_strings(text: Numbers, cells: Numbers, nulls: Mask | None, quote: int = _
 
 
 def as_coded(
-    text: Numbers, cells: Numbers, nulls: Mask | None, most: int, quote: int = _NO_QUOTE
+    text: Numbers, cells: Numbers, nulls: Mask | None, most: int, quote: int = NO_QUOTE
 ) -> pa.Array | None:
     """Return the same with a dictionary, or None if that would have over `most` entries. Not all are NULL."""
     bits = (2 * most + 1).bit_length()

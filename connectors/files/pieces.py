@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
@@ -27,7 +26,6 @@ _MOST_NAMED = 50
 ROW_ID, PARENT_ROW_ID = "_row_id", "_parent_row_id"
 KeyPath = tuple[str, ...]
 Found = TypeVar("Found")
-FormOf = Callable[[str], Form]  # takes a column's name
 Reread = Callable[[Mapping[str, Form]], pa.RecordBatch]  # parses at least these columns again
 
 
@@ -75,6 +73,10 @@ class TypedFile(Struct, frozen=True):
     seams: tuple[int, ...] | None = None  # see `Slice`
 
 
+def as_text(column: str) -> Form:
+    return Form.TEXT
+
+
 class Context(Struct):
     """What the files of one table share while they are read."""
 
@@ -90,9 +92,9 @@ class Context(Struct):
     samples: dict[str, tuple[Sample, Sample]] = {}  # by file; see `Slice.parents`
     numbered: Collection[str] = ()  # tables that keep their ids without a child, by their keys joined with _
     workers: Workers | None = None
-    blocks: slice = msgspec.field(
-        default_factory=lambda: slice(None)
-    )  # those of a large file that are to be read
+    blocks: slice = slice(None)  # those of a large file that are to be read
+    scanned_bytes: int = 0  # of all the files that are being scanned
+    form_of: Callable[[str], Form] = as_text  # tells a reader in which form the scan wants a column, by name
 
     def take_in(self, other: "Context") -> None:
         """Add what was learnt from other files of the table."""

@@ -17,7 +17,6 @@ from ddbmigrate.connectors.files.inference.profile import Form, Profile, Profile
 from ddbmigrate.connectors.files.outlines import short_outline_of
 from ddbmigrate.connectors.files.pieces import (
     Context,
-    FormOf,
     KeyPath,
     Owners,
     Part,
@@ -32,11 +31,12 @@ from ddbmigrate.connectors.source import Outline
 from ddbmigrate.connectors.threads import Result, in_threads
 from ddbmigrate.mappings.buffers import joined
 from ddbmigrate.mappings.flaws import Flaw
+from ddbmigrate.mappings.records import replace
 
 # Small files are profiled together, since each call into Arrow costs as much as thousands of values.
 SMALL_FILE_BYTES = 256 << 10
 CHUNK_BYTES = 2 << 20  # how much of them is profiled at once
-COMPILED_FROM_BYTES = 16 << 20  # of all files; below this, loading the compiled parser saves no time
+OUTLINED_FROM_BYTES = 16 << 20  # of all files; below this, planning is quick anyway
 _FILES_PER_JOB = 500
 _LOOKS_PER_JOB = 25
 Job = list[tuple[int, Pieces]]  # with the number of each part
@@ -93,11 +93,13 @@ def look_at_each(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[
 def scan(
     parts: Sequence[Part], kind: Format, context: Context, spill: Spill, keep_text: frozenset[str]
 ) -> dict[KeyPath, Scanned]:
-    work = _Scanner(parts, kind, context, spill, keep_text).runs_of
+    scanner = _Scanner(parts, kind, context, spill, keep_text)
     tables: dict[KeyPath, Scanned] = defaultdict(Scanned, {(): Scanned()})
     each_of = map if _are_local(parts, TINY_BYTES) else in_threads
     try:
-        for run in itertools.chain.from_iterable(each_of(work, _jobs(parts, kind, context))):
+        for run in itertools.chain.from_iterable(
+            each_of(scanner.runs_of, _jobs(parts, kind, scanner.context))
+        ):
             tables[run.chunk.table].add(run)
     finally:  # a mixture of two versions of a file may well have looked damaged
         look_at_each(_check_unchanged, list({part.file.outermost: part for part in parts}.values()))
@@ -115,14 +117,16 @@ class _Scanner:
         self._profilers = defaultdict[KeyPath, Profiler](
             partial(Profiler, context.options, keep_text, context.expected)
         )
-        self._is_large = sum(part.file.size for part in parts) >= COMPILED_FROM_BYTES
-        self._form_of = self._profilers[()].form_of if self._is_large else None
+        # The readers' copy shares the sets and dictionaries in which they note what they learn.
+        self.context = replace(context, scanned_bytes=sum(part.file.size for part in parts))
+        if context.options.rows is None and not context.options.skip_footer:  # rows left out sway no type
+            self.context.form_of = self._profilers[()].form_of
 
     def runs_of(self, job: Job) -> list[Run]:
         runs, size = [], 0
         waiting: dict[tuple[KeyPath, bytes], tuple[Chunk, list[pa.RecordBatch]]] = {}
         pieces = ((number, piece) for number, own in job for piece in own)
-        for owners, pending in self._parsed(pieces, self._form_of):
+        for owners, pending in self._parsed(pieces):
             piece, part = _done(pending), self._parts[owners[0][0]]
             data = _with_folder_values(piece.batch.data, part)
             if piece.reread:  # it can be read again only as a whole, so it is a chunk of its own
@@ -145,7 +149,7 @@ class _Scanner:
         profiler, spill, data, columns = self._profilers[chunk.table], self._spill, joined(batches), {}
         for column, values in zip(data.schema, data.columns, strict=True):
             chunk.profiles[column.name], columns[column.name] = profiler.read(column, values)
-        if self._is_large and not chunk.is_shared:
+        if self.context.scanned_bytes >= OUTLINED_FROM_BYTES and not chunk.is_shared:
             for name, values in columns.items():
                 if (outline := short_outline_of(values)) and spill.takes_outlines(outline):
                     chunk.outlines[name] = outline
@@ -171,7 +175,7 @@ def _check_unchanged(part: Part) -> None:
         check_unchanged(part.file)
 
 
-def _one_by_one(pieces: Iterable[tuple[int, Pending]], _: FormOf | None) -> Iterator[tuple[Owners, Pending]]:
+def _one_by_one(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Owners, Pending]]:
     return (([(number, None)], piece) for number, piece in pieces)
 
 

@@ -19,8 +19,8 @@ from ddbmigrate.connectors.threads import most_threads
 from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.errors import SourceError
 
-MEMORY_BYTES = 64 << 20  # of parsed columns, for each thread
-_MOST_MEMORY_SHARES = 4
+MEMORY_BYTES = 64 << 20  # of parsed columns, with one thread
+_SHARES_PER_THREAD, _MOST_SHARES = 4, 16  # a share is as much again, and the first thread adds none
 _OUTLINE_BYTES = 32 << 20
 
 
@@ -148,7 +148,8 @@ class Spill:
 
     def has_room(self, size: int) -> bool:
         """Tell whether this many bytes would stay in memory."""
-        return self._in_memory + size <= MEMORY_BYTES * min(most_threads(), _MOST_MEMORY_SHARES)
+        shares = min(1 + _SHARES_PER_THREAD * (most_threads() - 1), _MOST_SHARES)
+        return self._in_memory + size <= MEMORY_BYTES * shares
 
     def takes_outlines(self, *outlines: Outline) -> bool:
         """Tell whether these outlines may stay in memory, and count them if so."""

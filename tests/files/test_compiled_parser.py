@@ -2,11 +2,15 @@
 
 import datetime as dt
 import os
+import random
 import tempfile
 import threading
 from contextlib import ExitStack
+from decimal import Decimal
 from unittest import mock
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -14,7 +18,9 @@ from hypothesis import strategies as st
 
 import ddbmigrate
 from ddbmigrate.connectors.files import scanning, scratch
-from ddbmigrate.connectors.files.formats import delimited
+from ddbmigrate.connectors.files.formats import delimited, typed_cells
+from ddbmigrate.connectors.files.inference import times
+from ddbmigrate.connectors.files.inference.profile import Form
 from ddbmigrate.mappings.errors import SourceError
 from tests.files.reading import opened, read, read_table, write
 
@@ -22,8 +28,10 @@ from tests.files.reading import opened, read, read_table, write
 def as_if_large(block_bytes=1 << 20):
     stack = ExitStack()
     for module, name, value in (
-        (scanning, "COMPILED_FROM_BYTES", 0),
+        (delimited, "COMPILED_FROM_BYTES", 0),
+        (scanning, "OUTLINED_FROM_BYTES", 0),
         (scanning, "SMALL_FILE_BYTES", 100),
+        (times, "COMPILED_FROM_ROWS", 0),
         (scratch, "MEMORY_BYTES", 0),
         (delimited, "FEWEST_COMPILED_BYTES", 1),
         (delimited, "BLOCK_BYTES", block_bytes),
@@ -67,9 +75,17 @@ ODD += [
     "2024-01/02",
     "1,2",
     '"7"',
+    "-0",
+    "1.5e",
+    "1.234e2",
+    "1e-400",
+    "1..2",
+    "0.30000000000000005",
+    "9223372036854775808",
 ]
 COLUMNS = [
     WHOLES,
+    st.floats(-1e17, 1e17).map(repr),
     FRACTIONS | st.integers(-99, 99).map(str),
     st.sampled_from(["1.250", "12", "-999.000", "0.125"]),
     DAYS,
@@ -108,6 +124,93 @@ def test_the_compiled_parser_gives_what_arrow_gives(tmp_path_factory, content, o
     expected = outcome()
     with as_if_large():
         assert outcome() == expected
+
+
+def spelt_numbers(random, count):
+    """Yield doubles as programs print them, and numbers whose last digit a double may not give back."""
+    for _ in range(count):
+        value = random.uniform(-10, 10) * 10.0 ** random.randint(-25, 14)
+        digits = random.randint(1, 17)
+        yield random.choice([repr(value), f"{value:.{digits}e}", f"{value:.{digits}f}", f"{value:.17G}"])
+        whole, fraction = (random.randrange(10 ** random.randint(1, most)) for most in (9, 11))
+        yield f"{whole}.{fraction:0{random.randint(1, 12)}}"
+
+
+def test_the_compiled_loop_takes_only_numbers_that_a_double_gives_back():
+    taken = 0
+    for spelt in spelt_numbers(random.Random(1), 5000):
+        cell = np.array([len(spelt)])
+        values, _ = typed_cells.column_of_cells(typed_cells.join([spelt.encode()]), cell, 0, Form.TYPED)
+        if values.type == pa.float64():
+            taken += 1
+            digits = len(Decimal(spelt).normalize().as_tuple().digits)
+            assert repr(values[0].as_py()) == repr(float(spelt))
+            assert Decimal(f"{float(spelt):.{digits - 1}e}") == Decimal(spelt)
+    assert taken > 7000
+
+
+def test_doubles_as_python_prints_them_arrive_intact(tmp_path):
+    numbers = random.Random(2)
+    values = [numbers.gauss(0, 10.0 ** numbers.randint(-9, 9)) for _ in range(5000)]
+    path = write(tmp_path / "t.csv", "n,x\n" + "".join(f"{2**62 + n},{x!r}\n" for n, x in enumerate(values)))
+    with as_if_large():
+        assert read(path).values == {"n": [2**62 + n for n in range(5000)], "x": values}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "{0.day}/{0.month}/{0.year} {0.hour}:{0:%M:%S}",
+        "{0:%m-%d-%Y %I:%M:%S.%f %p}",
+        "{0.year}.{0.month}.{0.day}T{0:%I:%M:%S}{0:%p}",
+        "{0:%d %b %Y %H:%M:%S}",
+    ],
+)
+def test_other_spellings_of_times_in_a_large_file(tmp_path, spelling):
+    numbers, ticks = random.Random(3), 10**6 if "%f" in spelling else 1
+    moments = [
+        dt.datetime(1900, 1, 1) + dt.timedelta(microseconds=numbers.randrange(2**33 * ticks) * 10**6 // ticks)
+        for _ in range(500)
+    ]
+    path = write(tmp_path / "t.csv", "n,at\n1,\n" + "".join(f"1,{spelling.format(m)}\n" for m in moments))
+    with as_if_large():
+        assert read(path).values["at"] == [None, *moments]
+
+
+def numerals(*usual):
+    return st.sampled_from([*usual * 8, "", "0", "00", "13", "24", "31", "60", "007", "0000", "9999", "x"])
+
+
+LOOSE_DAYS = st.tuples(
+    numerals("1", "02", "12"), st.sampled_from("--//..,"), numerals("1", "02", "11", "29"), st.just("/")
+).map("".join)
+LOOSE_CLOCKS = st.tuples(
+    numerals("9", "09", "12"),
+    st.just(":"),
+    numerals("00", "59"),
+    st.sampled_from(["", "", ":07", ":59.5", ":00.123456789"] * 4 + [":60", ":7", ":07.", ":07,5", ".5"]),
+    st.sampled_from(["", "", "", " PM", "am"] * 4 + ["Z", " ", " XM", "  PM", "M"]),
+).map("".join)
+THEN_CLOCKS = st.just("") | st.builds(str.__add__, st.sampled_from(" " * 5 + "TD_"), LOOSE_CLOCKS)
+LOOSE_TIMES = {
+    "clock": LOOSE_CLOCKS,
+    "ymd": st.builds(
+        "{0}-{1}{2}".format, numerals("2024", "1500"), LOOSE_DAYS.map(lambda s: s[:-1]), THEN_CLOCKS
+    ),
+    **dict.fromkeys(
+        ["dmy", "mdy"], st.builds("{}{}{}".format, LOOSE_DAYS, numerals("2024", "2300"), THEN_CLOCKS)
+    ),
+}
+
+
+@pytest.mark.parametrize("spelling", LOOSE_TIMES)
+@settings(max_examples=int(os.environ.get("EXAMPLES", 150)), deadline=None)
+@given(st.data())
+def test_the_compiled_loop_reads_times_as_the_patterns_do(spelling, data):
+    text = pa.array([None, *data.draw(st.lists(LOOSE_TIMES[spelling], min_size=1, max_size=2))], pa.string())
+    expected = times.read(text, spelling)
+    with as_if_large():
+        assert times.read(text, spelling) == expected
 
 
 def trades(rows):

@@ -101,15 +101,11 @@ def outcome(reader, path, least_bytes):
     ]
 
 
-@pytest.mark.parametrize("keys_in_pattern", [100, 0])
 @settings(max_examples=300)
 @given(json_lines(), st.sampled_from([60, 1 << 20]))
-def test_flat_json_lines(folder, keys_in_pattern, content, block_bytes):
+def test_flat_json_lines(folder, content, block_bytes):
     path = write(folder / "t.jsonl", content)
-    with (
-        mock.patch.multiple(json_files, BLOCK_BYTES=block_bytes, FEWEST_RECORDS=1),
-        mock.patch.object(flat_json, "MAX_KEYS_IN_PATTERN", keys_in_pattern),
-    ):
+    with mock.patch.multiple(json_files, BLOCK_BYTES=block_bytes, FEWEST_RECORDS=1, COMPILED_FROM_BYTES=0):
         assert outcome(json_files, path, 1) == outcome(json_files, path, 1 << 30)
 
 
@@ -118,7 +114,7 @@ def test_wide_json_lines_are_matched_by_key(tmp_path, order):
     rows = [{f"k{key:03}": row * 1000 + key for key in range(150)} for row in range(30)]
     lines = [json.dumps(dict(list(row.items())[:: order if n == 7 else 1])) for n, row in enumerate(rows)]
     path = write(tmp_path / "t.jsonl", "\n".join([*lines, ""]).encode())
-    assert (flat_json.read_flat(path.read_bytes()) is None) == (order == -1)
+    assert (flat_json.read_flat(path.read_bytes(), Context(Options())) is None) == (order == -1)
     assert read(path).values == {key: [row[key] for row in rows] for key in rows[0]}
 
 
@@ -127,6 +123,38 @@ def test_wide_json_lines_are_matched_by_key(tmp_path, order):
 def test_flat_bson(folder, content):
     path = write(folder / "t.bson", content)
     assert outcome(bson_files, path, 1) == outcome(bson_files, path, 1 << 30)
+
+
+def typed_outcome(path):
+    try:
+        found = read(path)
+    except SourceError as error:
+        return str(error)
+    return found.types, [str(column.cast("string")) for column in found.data], found.flaws, found.notes
+
+
+@pytest.mark.parametrize("extension", ["jsonl", "bson"])
+@settings(max_examples=150, deadline=None)
+@given(st.data())
+def test_flat_records_get_the_types_and_values_of_others(folder, extension, data):
+    if extension == "bson":
+        columns, encode = BSON_COLUMNS[:-1], bson.encode
+    else:
+        columns = [*BSON_COLUMNS[:4], st.dates().map(str), st.datetimes().map(str), st.times().map(str)]
+
+        def encode(row):
+            return f"{json.dumps(row)}\n".encode()
+
+    keys = data.draw(KEYS)
+    row = st.tuples(*(data.draw(st.sampled_from(columns)) | st.none() for _ in keys))
+    rows = [dict(zip(keys, row, strict=True)) for row in data.draw(st.lists(row, min_size=1, max_size=6))]
+    path = write(folder / f"typed.{extension}", b"".join(map(encode, rows)))
+    expected = typed_outcome(path)
+    with (
+        mock.patch.object(documents, "MIN_FLAT_BYTES", 1),
+        mock.patch.multiple(json_files, BLOCK_BYTES=100, FEWEST_RECORDS=1, COMPILED_FROM_BYTES=0),
+    ):
+        assert typed_outcome(path) == expected
 
 
 @pytest.mark.parametrize("is_flat", [True, False])
@@ -150,8 +178,8 @@ def test_usual_records_take_the_fast_paths():
     rows = [{"s": 'é"', "n": 2**62 + 1, "x": 0.1, "b": True}, {"s": None, "n": 1, "x": 2.0, "b": None}]
     one, two = map(bson.encode, rows)
     for flat in (
-        flat_json.read_flat("".join(json.dumps(row) + "\n" for row in rows).encode()),
-        flat_bson.read_flat(one + two, [0, len(one), len(one + two)]),
+        flat_json.read_flat("".join(json.dumps(row) + "\n" for row in rows).encode(), Context(Options())),
+        flat_bson.read_flat(one + two, [0, len(one), len(one + two)], Context(Options())),
     ):
         assert [text.to_pylist() for text, _ in flat.columns.values()] == [
             ['é"', None],
@@ -176,7 +204,7 @@ def small_csv_files(draw):
     return [*files[:-1], damaged(draw, files[-1])]
 
 
-def parsed_apart(pieces, _):
+def parsed_apart(pieces):
     return (([(number, None)], piece) for number, piece in pieces)
 
 

@@ -45,7 +45,7 @@ def scan(part: Part, context: Context) -> Pieces:
 
     def lots() -> Iterator[list[Any] | Flat]:
         for data, bounds in _whole_documents(part.file):
-            if flat := may_be_flat(data, context) and read_flat(data, bounds):
+            if flat := may_be_flat(data, context) and read_flat(data, bounds, context):
                 yield flat
                 continue
             # As Python objects they take many times the room, so they are decoded a block at a time.

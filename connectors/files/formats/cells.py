@@ -21,7 +21,7 @@ Column = tuple[pa.Array, dict[bytes, bytes] | None]
 
 
 class Flat(Struct, frozen=True):
-    """Records without nesting, as `column_of` would give them for each key."""
+    """Records without nesting, with a column for each key, in the form that the scan wants."""
 
     rows: int
     columns: dict[str, Column]

@@ -15,6 +15,7 @@ from ddbmigrate.connectors.files.data_file import MAX_RECORD_BYTES, DataFile, op
 from ddbmigrate.connectors.files.formats.cells import Column, batch_of
 from ddbmigrate.connectors.files.formats.fixed_width import decoded
 from ddbmigrate.connectors.files.inference.profile import STRINGS
+from ddbmigrate.connectors.files.inference.times import spelt_out
 from ddbmigrate.connectors.files.listing import local_file
 from ddbmigrate.connectors.files.pieces import Context, Part, Piece, Pieces
 from ddbmigrate.mappings.buffers import Numbers, from_numpy
@@ -188,9 +189,10 @@ def _as_text(kind: str, cells: Numbers, encoding: str | None, where: str) -> pa.
             pc.index_in(pc.ascii_upper(text), pa.array(list("TYFN")))
         )
     if kind == "D":
-        text = pc.if_else(pc.equal(text, "00000000"), None, text)
-        return pc.replace_substring_regex(text, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
-    return pc.replace_substring_regex(pc.ascii_ltrim(text, " \0"), r"^(-?)0+(\d)", r"\1\2")
+        return spelt_out(pc.if_else(pc.equal(text, "00000000"), None, text))
+    text = pc.ascii_ltrim(text, " \0")
+    has_zeros = pc.starts_with(text, "0").true_count or pc.starts_with(text, "-0").true_count
+    return pc.replace_substring_regex(text, r"^(-?)0+(\d)", r"\1\2") if has_zeros else text
 
 
 def _open_memo(file: DataFile, context: Context, stack: ExitStack) -> Callable[[int], bytes]:

@@ -26,7 +26,7 @@ from ddbmigrate.connectors.files.data_file import (
     record_too_long,
 )
 from ddbmigrate.connectors.files.excerpts import Excerpt, Span, start_of_text
-from ddbmigrate.connectors.files.formats import delimited_cells, headers
+from ddbmigrate.connectors.files.formats import delimited_cells, headers, typed_cells
 from ddbmigrate.connectors.files.formats.body import has_a_full_column
 from ddbmigrate.connectors.files.formats.cells import batch_of
 from ddbmigrate.connectors.files.formats.delimited_head import (
@@ -39,13 +39,12 @@ from ddbmigrate.connectors.files.formats.delimited_head import (
     read_layout,
 )
 from ddbmigrate.connectors.files.formats.delimited_tail import may_have_footer, without_footer
-from ddbmigrate.connectors.files.formats.dialect import LINE
+from ddbmigrate.connectors.files.formats.dialect import LINE, end_by_parity
 from ddbmigrate.connectors.files.inference.profile import STRINGS, Form
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import (
     BadRow,
     Context,
-    FormOf,
     Owners,
     Part,
     Pending,
@@ -61,6 +60,7 @@ from ddbmigrate.mappings.records import replace
 BLOCK_BYTES = 4 << 20
 _COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS = 128, 6
 STEP_BYTES = 4 << 20  # Arrow parses a wide file's large block faster in steps that fit the cache
+COMPILED_FROM_BYTES = 16 << 20  # of all files; below this, loading the compiled parser saves no time
 FEWEST_COMPILED_BYTES = 64 << 10  # smaller pieces are profiled together, for which they must be text
 _MANY_UNDECODABLE = 10
 _MANY_UNEVEN = 3  # fewer are more likely to be damaged
@@ -71,6 +71,7 @@ class _Block(Struct):
 
     text: bytes
     simple: bool  # whether Arrow's parser reads them as we do, unless the header is among them
+    has_quotes: bool
     line: int
     lines: int
     layout: Layout
@@ -182,16 +183,19 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
         rest, held = b"", deque[_Block]()
         for block in itertools.chain([head[layout.start :]], _for_width(blocks, len(layout.names))):
             data = rest + block
-            end, simple = layout.dialect.whole_records(data)
+            by_parity = (
+                delimited_cells.end_of_records if _is_compiled(len(data), layout, context) else end_by_parity
+            )
+            end, lines, has_quotes, simple = layout.dialect.cut(data, by_parity)
             if end < len(data) and not layout.dialect.is_open_at(data, end):
-                line, rest = line + count_lines(data[:end]), data[end:]
+                line, rest = line + lines, data[end:]
                 break
             if len(layout.names) == 1:  # here a blank line is a NULL, unless no value follows it
                 value_end = len(data[:end].rstrip(b"\r\n"))
                 end = LINE.match(data, value_end).end() if value_end else 0  # type: ignore[union-attr]
+                lines = count_lines(data[:end])
             whole, rest = data[:end], data[end:]
-            lines = count_lines(whole)
-            held.append(_Block(whole, simple, line, lines, layout, file, context, position))
+            held.append(_Block(whole, simple, has_quotes, line, lines, layout, file, context, position))
             line, position = line + lines, None if position is None else position + end
             while line - held[0].line - held[0].lines >= headers.SAMPLE_ROWS:  # the last may be a footer
                 yield held.popleft()
@@ -207,15 +211,20 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
     if len(layout.names) > 1 and headers.looks_for_footer(context) and last and may_have_footer(last, layout):
         text, is_whole = b"".join(block.text for block in held), held[0].line == first_line
         text, ragged = without_footer(text, held[0].line, is_whole, layout, file, context)
-        simple = all(block.simple for block in held)
-        yield replace(held[0], text=text, simple=simple, lines=count_lines(text), ragged_end=ragged)
+        simple, has_quotes = all(block.simple for block in held), any(block.has_quotes for block in held)
+        yield replace(
+            held[0],
+            text=text,
+            simple=simple,
+            has_quotes=has_quotes,
+            lines=count_lines(text),
+            ragged_end=ragged,
+        )
     else:
         yield from held
 
 
-def parsed_together(
-    pieces: Iterable[tuple[int, Pending]], form_of: FormOf | None
-) -> Iterator[tuple[Owners, Pending]]:
+def parsed_together(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Owners, Pending]]:
     """Yield the same numbered pieces, joined.
 
     Arrow takes as long to start on a small file as to parse several.
@@ -226,7 +235,7 @@ def parsed_together(
         for number, piece in pieces:
             block = piece if isinstance(piece, _Block) and piece.can_be_joined else None
             if held and (block is None or not block.is_like(held[0][1]) or size > BLOCK_BYTES):
-                yield from _joined(held, form_of)
+                yield from _joined(held)
                 held, size = [], 0
             if block is None:
                 yield [(number, None)], piece
@@ -234,15 +243,20 @@ def parsed_together(
                 held.append((number, block))
                 size += len(block.text)
     except MigrateError:
-        yield from _joined(held, form_of)  # a fault in an earlier file comes first
+        yield from _joined(held)  # a fault in an earlier file comes first
         raise
-    yield from _joined(held, form_of)
+    yield from _joined(held)
 
 
-def _joined(held: list[tuple[int, _Block]], form_of: FormOf | None) -> Iterator[tuple[Owners, Pending]]:
+def _is_compiled(size: int, layout: Layout, context: Context) -> bool:
+    is_large = context.scanned_bytes >= COMPILED_FROM_BYTES and size >= FEWEST_COMPILED_BYTES
+    return is_large and delimited_cells.can_parse(layout)
+
+
+def _joined(held: list[tuple[int, _Block]]) -> Iterator[tuple[Owners, Pending]]:
     blocks = [block for _, block in held]
-    if form_of and sum(len(block.text) for block in blocks) >= FEWEST_COMPILED_BYTES:
-        piece = _parse_compiled(blocks, form_of)
+    if held and _is_compiled(sum(len(block.text) for block in blocks), blocks[0].layout, blocks[0].context):
+        piece = _parse_compiled(blocks)
         if piece and (len(held) == 1 or len(piece.batch.data) == sum(block.lines for block in blocks)):
             yield [(number, block.lines if held[1:] else None) for number, block in held], piece
             return
@@ -256,13 +270,10 @@ def _joined(held: list[tuple[int, _Block]], form_of: FormOf | None) -> Iterator[
         yield [(number, block.lines) for number, block in held], Piece(Batch(data))
 
 
-def _parse_compiled(blocks: list[_Block], form_of: FormOf) -> Piece | None:
+def _parse_compiled(blocks: list[_Block]) -> Piece | None:
     layout, lines = blocks[0].layout, sum(block.lines for block in blocks)
-    if not delimited_cells.can_parse(layout):
-        return None
-    text = delimited_cells.join([block.text for block in blocks])
-    has_quotes = bool(layout.dialect.quote) and any(layout.dialect.quote in block.text for block in blocks)
-    forms = {name: form_of(name) for name in layout.names}
+    text, has_quotes = typed_cells.join([b.text for b in blocks]), any(block.has_quotes for block in blocks)
+    forms = {name: blocks[0].context.form_of(name) for name in layout.names}
     if (data := delimited_cells.parse(text, layout, lines, has_quotes, forms)) is None:
         return None
     # A column of numbers or times under a name that starts with a letter rules out a second header.
@@ -284,7 +295,7 @@ def _parse_compiled(blocks: list[_Block], form_of: FormOf) -> Piece | None:
 def _parse_again(
     excerpt: Excerpt, layout: Layout, lines: int, has_quotes: bool, forms: Mapping[str, Form]
 ) -> pa.RecordBatch:
-    excerpt.read_into(text := delimited_cells.padded(excerpt.size))
+    excerpt.read_into(text := typed_cells.padded(excerpt.size))
     has_any = not forms.keys().isdisjoint(layout.names)  # the others are in the names of folders
     data = delimited_cells.parse(
         text, layout, lines, has_quotes, forms if has_any else {layout.names[0]: Form.TEXT}

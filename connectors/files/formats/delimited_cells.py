@@ -1,20 +1,16 @@
-"""This parses a block of plain delimited text with compiled loops, straight to numbers and times."""
+"""This cuts and parses blocks of plain delimited text with compiled loops."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from ddbmigrate.connectors.files.formats import delimited_kernels as kernels
 from ddbmigrate.connectors.files.formats.delimited_head import Layout
-from ddbmigrate.connectors.files.inference import times
-from ddbmigrate.connectors.files.inference.fit import Fit
-from ddbmigrate.connectors.files.inference.profile import MAY_BE_THOUSANDS, PARSED, ROWS_PER_CODE, Form
-from ddbmigrate.connectors.text_cells import as_coded, as_strings
-from ddbmigrate.mappings.buffers import Numbers, from_numpy, pooled
+from ddbmigrate.connectors.files.formats.typed_cells import PADDING, column_of_cells, join
+from ddbmigrate.connectors.files.inference.profile import Form
+from ddbmigrate.mappings.buffers import Numbers, pooled
 from ddbmigrate.mappings.compiled import run
-
-Metadata = Mapping[bytes, bytes]
 
 _SEPARATORS = (b",", b";", b"|", b"\t")  # which no number or time has in it
 _QUOTES = (b'"', b"'")
@@ -26,11 +22,10 @@ def can_parse(layout: Layout) -> bool:
     return is_plain and len(layout.names) > 1
 
 
-def padded(size: int) -> Numbers:
-    """Return room for this much text, with the zeros after it that the loops need."""
-    text = pooled(size + kernels.PADDING, np.uint8)
-    text[size:] = 0
-    return text
+def end_of_records(data: bytes, separator: int, quote: int) -> int | None:
+    """Return where the last whole record ends, or None if a quote stands in the middle of a field."""
+    end = run(kernels.end_of_records, join([data]), len(data), separator, quote)
+    return None if end == kernels.FAILED else end
 
 
 def parse(
@@ -39,7 +34,7 @@ def parse(
     """Return the columns that `forms` names, of `padded` text. Return None if any row needs a closer look."""
     names, separator = layout.names, layout.dialect.separator[0]
     quote = layout.dialect.quote[0] if has_quotes else kernels.NO_QUOTE
-    size, width = len(text) - kernels.PADDING, len(names) + layout.has_spare_field
+    size, width = len(text) - PADDING, len(names) + layout.has_spare_field
     most_rows = min(lines, size // width)  # a blank line needs no cells
     cells, nulls = pooled((width, most_rows), np.int64), np.zeros(width, np.int64)
     rows = run(kernels.split_rows, text, size, separator, quote, width, most_rows, cells, nulls)
@@ -47,7 +42,7 @@ def parse(
         return None
     try:
         columns = {
-            name: _column(text, quote, own[:rows], null_count, forms[name])
+            name: column_of_cells(text, own[:rows], null_count, forms[name], quote)
             for name, own, null_count in zip(names, cells, nulls.tolist(), strict=False)
             if name in forms
         }
@@ -55,39 +50,3 @@ def parse(
         return None
     fields = [pa.field(name, values.type, metadata=said) for name, (values, said) in columns.items()]
     return pa.RecordBatch.from_arrays([values for values, _ in columns.values()], schema=pa.schema(fields))
-
-
-def join(texts: Sequence[bytes]) -> Numbers:
-    text, start = padded(sum(map(len, texts))), 0
-    for own in texts:
-        text[start : start + len(own)] = np.frombuffer(own, np.uint8)
-        start += len(own)
-    return text
-
-
-def _column(
-    text: Numbers, quote: int, cells: Numbers, null_count: int, form: Form
-) -> tuple[pa.Array, Metadata | None]:
-    """Return a column, and the metadata of its field."""
-    filled, nulls = len(cells) - null_count, cells == 0 if null_count else None
-    if filled and form is Form.TYPED and (found := _typed(text, cells, nulls)):
-        return found
-    may_repeat = filled and form is Form.CODED
-    coded = as_coded(text, cells, nulls, len(cells) // ROWS_PER_CODE, quote) if may_repeat else None
-    return as_strings(text, cells, nulls, quote) if coded is None else coded, None
-
-
-def _typed(text: Numbers, cells: Numbers, nulls: Numbers | None) -> tuple[pa.Array, Metadata] | None:
-    values = pooled(len(cells), np.int64)
-    if (kind := run(kernels.parse_numbers, text, cells, len(cells), values, values)) != kernels.FAILED:
-        said = MAY_BE_THOUSANDS if kind == kernels.THOUSANDS_OR_FRACTION else PARSED
-        return from_numpy(values, pa.int64() if kind == kernels.WHOLE else pa.float64(), nulls), said
-    for kind in (kernels.DAY, kernels.INSTANT, kernels.CLOCK):
-        if (scale := run(kernels.parse_times, text, cells, len(cells), kind, values)) != kernels.FAILED:
-            fit = Fit(scale, has_time=kind != kernels.DAY)
-            arrow_type = times.type_for(fit, times.CLOCK if kind == kernels.CLOCK else times.YEAR_FIRST)
-            assert arrow_type
-            return from_numpy(
-                values.astype(f"i{arrow_type.byte_width}", copy=False), arrow_type, nulls
-            ), PARSED
-    return None

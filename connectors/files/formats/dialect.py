@@ -2,12 +2,15 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from ddbmigrate.connectors.files.data_file import count_lines
+
 LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r)")
+_FindEnd = Callable[[bytes, int, int], int | None]
 
 
 class Record(NamedTuple):
@@ -15,6 +18,15 @@ class Record(NamedTuple):
     end: int  # after its line end
     text: bytes
     well_quoted: bool
+
+
+class Cut(NamedTuple):
+    """The whole records with which some text starts."""
+
+    end: int
+    lines: int
+    has_quotes: bool
+    is_simple: bool  # whether Arrow's parser reads them as we do
 
 
 class Dialect:
@@ -68,13 +80,16 @@ class Dialect:
             for field in self._field.findall(record + self.separator)
         ]
 
-    def whole_records(self, data: bytes) -> tuple[int, bool]:
-        """Return where the last whole record ends, and whether Arrow's parser reads up to there as we do."""
-        simple = len(self.separator) == 1 and self.separator != b" "
-        if not self.quote or self.quote not in data:
-            return len(data), simple
+    def cut(self, data: bytes, by_parity: _FindEnd) -> Cut:
+        """Find where the last whole record ends. `by_parity` is `end_by_parity`, or its compiled twin."""
+        end, simple = len(data), len(self.separator) == 1 and self.separator != b" "
+        if has_quotes := bool(self.quote) and self.quote in data:
+            end, simple = self._end_of_quoted(data, simple, by_parity)
+        return Cut(end, count_lines(data[:end]), has_quotes, simple)
+
+    def _end_of_quoted(self, data: bytes, simple: bool, by_parity: _FindEnd) -> tuple[int, bool]:
         simple = simple and not self.padded and not (self.escape and self.escape in data)
-        if simple and (end := self._end_by_parity(data)) is not None:
+        if simple and (end := by_parity(data, self.separator[0], self.quote[0])) is not None:
             return end, True
         end = 0
         while True:
@@ -83,20 +98,21 @@ class Dialect:
                 return end, simple
             end, simple = badly_quoted.end, False
 
-    def _end_by_parity(self, data: bytes) -> int | None:
-        """Quotes alternately open and close, unless one stands in the middle of a field: then None."""
-        text = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(text == self.quote[0])
-        border = np.zeros(256, np.bool_)
-        border[list(self.separator + self.quote + b"\r\n")] = True
-        if not (border[text[quotes[::2] - 1]].all() and border[text[quotes[1::2] + 1]].all()):
-            return None
-        end, before = len(data), len(quotes)
-        while before % 2:
-            opening = int(quotes[before - 1])
-            end = max(data.rfind(b"\n", 0, opening), data.rfind(b"\r", 0, opening)) + 1
-            before = int(np.searchsorted(quotes, end))
-        return end
+
+def end_by_parity(data: bytes, separator: int, quote: int) -> int | None:
+    """Return where the last whole record ends, or None if a quote stands in the middle of a field."""
+    text = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(text == quote)
+    border = np.zeros(256, np.bool_)
+    border[[separator, quote, *b"\r\n"]] = True
+    if not (border[text[quotes[::2] - 1]].all() and border[text[quotes[1::2] + 1]].all()):
+        return None
+    end, before = len(data), len(quotes)
+    while before % 2:
+        opening = int(quotes[before - 1])
+        end = max(data.rfind(b"\n", 0, opening), data.rfind(b"\r", 0, opening)) + 1
+        before = int(np.searchsorted(quotes, end))
+    return end
 
 
 def _unescaped(match: re.Match[bytes]) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 from ddbmigrate.connectors.files.data_file import DataFile
 from ddbmigrate.connectors.files.formats.cells import MAX_DEPTH, Column, Flat, batch_of, column_of, kinds_in
 from ddbmigrate.connectors.files.formats.sampling import Sampler
+from ddbmigrate.connectors.files.inference.profile import Form
 from ddbmigrate.connectors.files.pieces import (
     PARENT_ROW_ID,
     ROW_ID,
@@ -22,6 +23,7 @@ from ddbmigrate.connectors.files.pieces import (
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.buffers import Numbers, from_numpy
 from ddbmigrate.mappings.errors import SourceError
+from ddbmigrate.mappings.names import unique_names
 
 VALUE = "value"  # the column of a record that is a bare value
 BLOCK_BYTES = 1 << 20
@@ -39,6 +41,11 @@ _WIDTH_REMEDY = (
 def may_be_flat(block: bytes, context: Context) -> bool:
     """Tell whether to try it as `Flat`, which cannot be cut to a range of rows or give child tables."""
     return len(block) >= MIN_FLAT_BYTES and context.options.rows is None and not context.child_paths
+
+
+def flat_forms(keys: Sequence[str], context: Context) -> list[Form]:
+    """Return the form in which the scan wants each key's column, which may have had to take another name."""
+    return list(map(context.form_of, unique_names([ROW_ID, *keys])[1:]))
 
 
 def pieces_of(blocks: Iterable[list[Any] | Flat], file: DataFile, context: Context) -> Iterator[Piece]:

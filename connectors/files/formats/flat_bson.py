@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.connectors.files.formats.cells import Column, Flat, spans
-from ddbmigrate.connectors.files.formats.documents import MAX_KEYS
-from ddbmigrate.connectors.files.inference.profile import STRINGS
+from ddbmigrate.connectors.files.formats.documents import MAX_KEYS, flat_forms
+from ddbmigrate.connectors.files.inference.profile import PARSED, STRINGS, Form
+from ddbmigrate.connectors.files.pieces import Context
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy
 
 _DOUBLE, _STRING, _ID, _BOOL, _TIME, _NULL, _INT32, _INT64 = 1, 2, 7, 8, 9, 10, 16, 18
@@ -16,16 +17,16 @@ _YEAR_1000, _YEAR_10000 = np.array(["1000", "10000"], "M8[ms]").view(np.int64)
 _PADDING = bytes(12)  # lets a value of any size be read at a null
 
 
-def read_flat(block: bytes, bounds: list[int]) -> Flat | None:
+def read_flat(block: bytes, bounds: list[int], context: Context) -> Flat | None:
     """`bounds` are where each document starts, and the last ends. None if any differs or is damaged."""
     block += _PADDING
     data, edges = np.frombuffer(block, np.uint8), np.array(bounds)
     at, last = edges[:-1] + 4, edges[1:] - 1
-    columns: dict[str, Column] = {}
+    places: dict[str, tuple[Numbers, Numbers, Numbers]] = {}  # the types of its values, their starts and ends
     while at[0] < last[0]:
         name = block[at[0] + 1 : block.find(b"\0", at[0] + 1) + 1]
         types, starts = data.take(at), at + 1 + len(name)
-        if len(columns) == MAX_KEYS or (starts > last).any():
+        if len(places) == MAX_KEYS or (starts > last).any():
             return None
         sizes, is_string = _SIZE_OF_TYPE.take(types), types == _STRING
         if sizes.min() < 0 or (_values(block, at + 1, f"S{len(name)}") != name).any():
@@ -33,14 +34,20 @@ def read_flat(block: bytes, bounds: list[int]) -> Flat | None:
         at = starts + sizes + _values(block, starts, "<u4") * is_string
         if (at > last).any() or (is_string & ((at == starts + 4) | (data.take(at - 1) != 0))).any():
             return None
-        try:
-            key, column = name[:-1].decode(), _column(block, types, starts, at)
-        except (UnicodeDecodeError, pa.ArrowInvalid):
+        key = name[:-1].decode(errors="replace")
+        if key.encode() != name[:-1] or key in places or key == "$ref":  # that makes a document a reference
             return None
-        if column is None or key in columns or key == "$ref":  # that key makes a document a reference
-            return None
-        columns[key] = column
-    return Flat(len(at), columns) if (at == last).all() and not data.take(last).any() else None
+        places[key] = types, starts, at
+    if (at != last).any() or data.take(last).any():
+        return None
+    try:
+        each = zip(places.items(), flat_forms(list(places), context), strict=True)
+        columns = {
+            key: column for (key, own), form in each if (column := _column(block, *own, form is Form.TYPED))
+        }
+    except pa.ArrowInvalid:
+        return None
+    return Flat(len(at), columns) if len(columns) == len(places) else None
 
 
 def _values(block: bytes, starts: Numbers, dtype: str) -> Numbers:
@@ -48,7 +55,7 @@ def _values(block: bytes, starts: Numbers, dtype: str) -> Numbers:
     return at_every_byte[starts]
 
 
-def _column(block: bytes, types: Numbers, starts: Numbers, stops: Numbers) -> Column | None:
+def _column(block: bytes, types: Numbers, starts: Numbers, stops: Numbers, is_typed: bool) -> Column | None:
     nulls = types == _NULL
     kinds = set(np.flatnonzero(np.bincount(types)).tolist()) - {_NULL}
     if kinds == {_STRING}:
@@ -61,16 +68,22 @@ def _column(block: bytes, types: Numbers, starts: Numbers, stops: Numbers) -> Co
         return spans(digits, edges[:-1], edges[1:], nulls), STRINGS
     if kinds <= {_INT32, _INT64}:
         whole = np.where(types == _INT32, _values(block, starts, "<i4"), _values(block, starts, "<i8"))
-        return from_numpy(whole, nulls=nulls).cast(pa.string()), None
+        numbers = from_numpy(whole * ~nulls, nulls=nulls)
+        return (numbers, PARSED) if is_typed and kinds else (numbers.cast(pa.string()), None)
     if kinds == {_DOUBLE}:
-        return pa.array(list(map(repr, _values(block, starts, "<f8").tolist())), pa.string(), nulls), None
+        doubles = np.where(nulls, 0, _values(block, starts, "<f8"))
+        if is_typed and np.abs(doubles).max() < 2**53:
+            return from_numpy(doubles, nulls=nulls), PARSED
+        return pa.array(list(map(repr, doubles.tolist())), pa.string(), nulls), None
     if kinds == {_BOOL} and (flags := _values(block, starts, "u1") * ~nulls).max() <= 1:
         return from_numpy(flags == 1, nulls=nulls).cast(pa.string()), None
-    return _times(_values(block, starts, "<i8") * ~nulls, nulls) if kinds == {_TIME} else None
+    return _times(_values(block, starts, "<i8") * ~nulls, nulls, is_typed) if kinds == {_TIME} else None
 
 
-def _times(milliseconds: Numbers, nulls: Mask) -> Column | None:
+def _times(milliseconds: Numbers, nulls: Mask, is_typed: bool) -> Column | None:
     if milliseconds.min() < _YEAR_1000 or milliseconds.max() >= _YEAR_10000:
         return None
+    if is_typed:
+        return from_numpy(milliseconds, pa.timestamp("ms", "UTC"), nulls), PARSED
     text = from_numpy(milliseconds, pa.timestamp("ms"), nulls).cast(pa.string())
     return pc.binary_join_element_wise(pc.binary_replace_slice(text, 10, 11, "T"), "Z", ""), None

@@ -27,9 +27,9 @@ from ddbmigrate.connectors.files.formats.documents import (
 from ddbmigrate.connectors.files.formats.extended_json import unwrapped
 from ddbmigrate.connectors.files.formats.flat_json import read_flat
 from ddbmigrate.connectors.files.pieces import BadRow, Context, Part, Pieces
-from ddbmigrate.connectors.threads import in_threads
 from ddbmigrate.mappings.errors import SourceError
 
+COMPILED_FROM_BYTES = 2 << 20  # of all files; below this, loading the compiled loops saves no time
 _SPACE = re.compile(r"[ \t\r\n]*")
 _FIRST_LINE_IS_A_RECORD = re.compile(rb"\s*(\{[^\r\n]*\}|\[[^\r\n]*\])[ \t]*[\r\n]\s*[^\s,\]}]")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -85,13 +85,10 @@ def _has_a_record_per_line(file: DataFile, head: bytes) -> bool:
 def _line_records(file: DataFile, context: Context, line_bytes: int) -> Iterator[list[Any] | Flat]:
     first, encoding, decode = 1, context.options.encoding, _decoder(context)
 
-    def tried(block: bytes) -> tuple[bytes, Flat | None]:
-        return block, read_flat(block) if may_be_flat(block, context) else None
-
+    is_large = max(file.size, context.scanned_bytes) >= COMPILED_FROM_BYTES
     size = min(max(line_bytes * FEWEST_RECORDS, BLOCK_BYTES), MOST_JOINED_BLOCKS * BLOCK_BYTES)
-    blocks = line_blocks(file, encoding, size)
-    for block, flat in in_threads(tried, blocks) if file.size > BLOCK_BYTES else map(tried, blocks):
-        if flat and may_be_flat(block, context):  # a block before it may have made a child table since
+    for block in line_blocks(file, encoding, size):
+        if flat := is_large and may_be_flat(block, context) and read_flat(block, context):
             first += flat.rows
             yield flat
             continue

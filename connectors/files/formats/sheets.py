@@ -6,7 +6,6 @@ import itertools
 import re
 import struct
 import zipfile
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -23,10 +22,10 @@ from ddbmigrate.connectors.files.formats.body import find_footer, has_a_full_col
 from ddbmigrate.connectors.files.formats.cells import Bare, Column, batch_of, column_of, kinds_in, text_of
 from ddbmigrate.connectors.files.formats.sheet_details import EXACT_INTEGERS, Detail, merged_down
 from ddbmigrate.connectors.files.inference.fit import all_match
-from ddbmigrate.connectors.files.inference.profile import NUMBERS
+from ddbmigrate.connectors.files.inference.profile import NUMBERS, PARSED, Form
 from ddbmigrate.connectors.files.pieces import Context, Part, Piece, Pieces, without_last
 from ddbmigrate.connectors.source import Batch
-from ddbmigrate.mappings.buffers import from_numpy
+from ddbmigrate.mappings.buffers import from_numpy, raw_values
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.names import unique_names
 from ddbmigrate.mappings.units import listed
@@ -158,12 +157,21 @@ def _whole_numbers(cells: Sequence[float]) -> pa.Array | None:
     return from_numpy(numbers.astype(np.int64)) if are_whole else None
 
 
-def _column(cells: tuple[Any, ...]) -> Column:
+def _instants(cells: Sequence[datetime.datetime]) -> pa.Array:
+    """Return the cells in the largest unit that holds them all."""
+    ticks = raw_values(pa.array(cells, pa.timestamp("us")), np.int64)
+    unit, size = next(each for each in (("s", 10**6), ("ms", 1000), ("us", 1)) if not (ticks % each[1]).any())
+    return from_numpy(ticks // size, pa.timestamp(unit))
+
+
+def _column(cells: tuple[Any, ...], form: Form = Form.TEXT) -> Column:
     """Durations are spelt as the sheet shows them, except among dates, where they would pass for times."""
     kinds = set(map(type, cells))
     if kinds == {float} and (whole := _whole_numbers(cells)) is not None:
-        return whole.cast(pa.string()), None
-    values = cells if kinds == {datetime.datetime} else list(map(_plain, cells))
+        return (whole, PARSED) if form is Form.TYPED else (whole.cast(pa.string()), None)
+    if kinds == {datetime.datetime} and form is Form.TYPED:
+        return _instants(cells), PARSED
+    values = cells if kinds == {str} and "" not in cells else list(map(_plain, cells))
     kinds = kinds_in(values)
     if datetime.timedelta in kinds and kinds.isdisjoint((datetime.date, datetime.datetime)):
         values = [_clock(value) if type(value) is datetime.timedelta else value for value in values]
@@ -227,19 +235,19 @@ def _batches(
             headers.note_repeated_header(file, context)
             block = [row for row in block if row != header]
         if block:
-            data = batch_of(names, [_column(cells) for cells in zip(*block, strict=True)]).data
+            columns = map(_column, zip(*block, strict=True), map(context.form_of, names))
+            data = batch_of(names, list(columns)).data
             yield Batch(headers.with_empty_rows_settled(data, file, context, are_gaps))
 
 
 def _above_footer(
     rows: Iterator[list[Any]], line: int, file: DataFile, context: Context
 ) -> Iterator[list[Any]]:
-    last, count = deque[list[Any]](), 0
-    for row in rows:
-        last.append(row)
-        count += 1
-        if len(last) > headers.SAMPLE_ROWS:
-            yield last.popleft()
+    last, count = list[list[Any]](), 0
+    while more := list(itertools.islice(rows, headers.SAMPLE_ROWS)):
+        last, count = last + more, count + len(more)
+        yield from last[: -headers.SAMPLE_ROWS]
+        del last[: -headers.SAMPLE_ROWS]
     dropped = 0
     if last and headers.looks_for_footer(context):
         footer = find_footer([_texts(row) for row in last], len(last[0]), count == len(last))

@@ -14,7 +14,7 @@ WORKBOOK = "xl/workbook.xml"
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z0-9]*?:?([A-Z]+)([0-9]+)"')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)([0-9]+)"[^>]*(?<!/)>')
 _PLACE = re.compile(rb'\br="([A-Z]+)([0-9]+)"')
-_FORMULA = re.compile(rb"<f[ >]|:f[ >]")
+_FORMULA = re.compile(rb"f(?<=[<:]f)[ >]")  # a search is far quicker for a letter that comes first
 _NO_RESULT = re.compile(
     rb"<(?:\w+:)?c\b([^<>]*)>\s*<(?:\w+:)?f\b[^<>]*(?:/>|>[^<]*</(?:\w+:)?f>)\s*"
     rb"(<(?:\w+:)?v(?: ?/>|></(?:\w+:)?v>))?\s*</"

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ddbmigrate.connectors.files.advice import Choice, unclear
 from ddbmigrate.connectors.files.inference import numbers, times
-from ddbmigrate.connectors.files.inference.fit import all_match
+from ddbmigrate.connectors.files.inference.fit import all_match, longest
 from ddbmigrate.connectors.files.inference.numbers import COMMA, POINT
 from ddbmigrate.connectors.files.inference.profile import (
     ARRAY,
@@ -102,7 +102,7 @@ class Decision(Struct, frozen=True):
         text = cleaned(stored, options)
         if text.null_count == len(text):
             return pa.nulls(len(text), self.arrow_type)
-        if pa.types.is_temporal(self.arrow_type) and all_match(text, "[0-9]{8}"):
+        if pa.types.is_temporal(self.arrow_type) and longest(text) == 8 and all_match(text, "[0-9]{8}"):
             return self.finish(text.cast(pa.int64()), options)
         if self.spelling in numbers.PATTERNS:
             return numbers.parse(text, self.spelling, self.arrow_type)

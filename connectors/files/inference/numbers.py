@@ -13,6 +13,7 @@ from ddbmigrate.mappings.buffers import Mask, from_numpy, null_mask, offsets_of,
 POINT, COMMA = "point", "comma"
 _SURE_DIGITS = 15  # a double gives back any number of this many digits
 _DECIMAL_DIGITS = 38
+_SAMPLE = 5
 _SPACES = " \u00a0\u202f'’"
 # The full-width forms of East Asian keyboards, and the typographic minus sign.
 ASCII_FORMS = {ord(mark) + 0xFEE0: mark for mark in "0123456789+-.,/:"} | {0x2212: "-"}
@@ -44,7 +45,10 @@ def in_ascii(text: pa.Array) -> pa.Array:
 
 
 def read_plain(text: pa.Array) -> tuple[Fit, pa.Array] | None:
-    """Read digits with at most a minus and a point the fast way: one cast, and a look at the first bytes."""
+    """Read digits with at most a minus and a point the fast way: one cast, and a look at the first bytes.
+
+    Where a double would not give all the digits back, the values are the text itself.
+    """
     data, offsets = bytes_of(text), offsets_of(text) - offsets_of(text)[0]
     if not len(data) or data.max() > ord("9") or data.min() < ord("-"):
         return None
@@ -63,8 +67,13 @@ def read_plain(text: pa.Array) -> tuple[Fit, pa.Array] | None:
         return None
     if values.type == pa.int64():
         return whole_fit(values), values
-    exact = _given_back(text, values, np.diff(offsets) > _SURE_DIGITS + 1)
-    return (Fit(fractional=True), values) if exact else None
+    if _given_back(text, values, np.diff(offsets) > _SURE_DIGITS + 1):
+        return Fit(fractional=True), values
+    lengths, filled = offsets[1:] - starts, ~null_mask(text)
+    points = raw_values(pc.find_substring(text, "."), np.int32)
+    wholes = np.where(points < 0, lengths, points - negative)
+    scale = max(int((lengths - wholes - 1)[filled].max()), 0)
+    return Fit(scale, int(wholes[filled].max()), fractional=True, beyond_double=True), text
 
 
 def whole_fit(values: pa.Array) -> Fit:
@@ -86,6 +95,8 @@ def _given_back(text: pa.Array, doubles: pa.Array, doubtful: Mask) -> bool:
         return True
     chosen = from_numpy(doubtful)
     text, doubles = text.filter(chosen), doubles.filter(chosen)
+    if not all(map(_prints_as, text[:_SAMPLE].to_pylist())):
+        return False
     unlike = pc.not_equal(doubles.cast(pa.string()), text)
     return all(map(_prints_as, pc.unique(text.filter(unlike)).to_pylist()))
 

@@ -258,6 +258,8 @@ class Profiler(Struct):
             spellings = self._spellings(column, first)
             if not keep and ARRAY not in spellings and (quick := _read_quickly(values, first, spellings)):
                 fits, stored_as, parsed = quick
+                if parsed.type == pa.string():
+                    return replace(profile, fits=fits, example=first), text
                 return replace(profile, fits=fits, stored_as=frozenset([stored_as]), example=first), parsed
             if attempt == "cleaned":
                 break
@@ -323,6 +325,8 @@ def _read_quickly(
     if not fit.fractional:
         return dict.fromkeys(notations, fit), WHOLE, values
     if notations == [COMMA]:
+        return None
+    if fit.beyond_double and COMMA in notations:
         return None
     # 1.234 may be a thousand and more. A sample will do: if that reading wins, all is measured again.
     sample = text.slice(0, _SAMPLE).drop_null().to_pylist()

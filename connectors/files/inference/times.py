@@ -2,10 +2,14 @@
 
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ddbmigrate.connectors.files.inference import time_kernels as kernels
 from ddbmigrate.connectors.files.inference.fit import Fit, extremes, longest
+from ddbmigrate.mappings.buffers import from_numpy, null_mask, offsets_of, pooled
+from ddbmigrate.mappings.compiled import run
 
 CLOCK, YEAR_FIRST, DAY_FIRST, MONTH_FIRST, COMPACT = "clock", "ymd", "dmy", "mdy", "compact"
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -33,6 +37,14 @@ PATTERNS = {
 _ISO = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[T ]\d\d:\d\d[:.\d]*({_ZONE})?)?|\d\d:\d\d:\d\d[.\d]*")
 _EPOCH = "1970-01-01 "
 TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+COMPILED_FROM_ROWS = 20_000  # below this, loading the compiled loop saves no time
+_ORDERS = {
+    YEAR_FIRST: kernels.YEAR_FIRST,
+    DAY_FIRST: kernels.DAY_FIRST,
+    MONTH_FIRST: kernels.MONTH_FIRST,
+    CLOCK: kernels.NO_DATE,
+}
+_SAMPLE = 200
 
 
 def _unit(fit: Fit) -> str:
@@ -54,9 +66,12 @@ def _cast(iso: pa.Array, fit: Fit, spelling: str) -> tuple[Fit, pa.Array] | None
         if spelling == CLOCK:
             dated = pc.binary_join_element_wise(_EPOCH, iso, "")
             return fit, dated.cast(pa.timestamp(_unit(fit))).cast(arrow_type)
-        values = iso.cast(arrow_type)
+        return _measured(iso.cast(arrow_type), fit, spelling)
     except pa.ArrowInvalid:
         return None
+
+
+def _measured(values: pa.Array, fit: Fit, spelling: str) -> tuple[Fit, pa.Array]:
     if fit.has_time and spelling in (DAY_FIRST, MONTH_FIRST):
         low, high = pc.min_max(values.view(pa.int64())).as_py().values()
         fit = fit._replace(seconds=((high or 0) - (low or 0)) // TICKS[_unit(fit)])
@@ -70,9 +85,13 @@ def _with_reach(fit: Fit, values: pa.Array) -> Fit:
 
 
 def fits_of(values: pa.Array) -> dict[str, Fit]:
-    """Return the spelling and the fit of times without a zone that a reader has parsed."""
+    """Return the spelling and the fit of times that a reader has parsed."""
     has_time = values.type != pa.date32()
-    fit = Fit(3 * list(TICKS).index(values.type.unit) if has_time else 0, has_time=has_time, unzoned=True)
+    scale, zoned = (
+        3 * list(TICKS).index(values.type.unit) if has_time else 0,
+        bool(getattr(values.type, "tz", None)),
+    )
+    fit = Fit(scale, has_time=has_time, zoned=zoned, unzoned=not zoned)
     return {CLOCK if pa.types.is_time(values.type) else YEAR_FIRST: _with_reach(fit, values)}
 
 
@@ -95,7 +114,10 @@ def compact_days(numbers: pa.Array) -> pa.Array | None:
 
 def spelt_out(text: pa.Array) -> pa.Array:
     """Give dates such as 20240115 their hyphens."""
-    return pc.replace_substring_regex(text, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    coded = text.dictionary_encode()
+    return pc.replace_substring_regex(coded.dictionary, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3").take(
+        coded.indices
+    )
 
 
 def _padded(digits: pa.Array) -> pa.Array:
@@ -115,6 +137,29 @@ def _hours(hour: pa.Array, half: pa.Array) -> pa.Array:
 
 
 def read(text: pa.Array, spelling: str) -> tuple[Fit, pa.Array] | None:
+    """Return the fit and the values, or None unless all are dates or times in this spelling."""
+    if len(text) >= COMPILED_FROM_ROWS and spelling in _ORDERS and text.null_count < len(text):
+        seconds, nanos = pooled(len(text), np.int64), pooled(len(text), np.int64)
+        data = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+        arguments = offsets_of(text), null_mask(text), len(text), _ORDERS[spelling], seconds, nanos
+        if (digits := run(kernels.parse_loose_times, data, *arguments)) == kernels.NO_SUCH_MONTH:
+            return None
+        fit = Fit(max(digits - 1, 0), has_time=digits > 0, unzoned=spelling != CLOCK)
+        ticks, arrow_type = TICKS[_unit(fit)], type_for(fit, spelling)
+        if arrow_type and digits != kernels.FAILED and (int(np.abs(seconds).max()) + 1) * ticks < 2**63:
+            counts = seconds * ticks + nanos // (10**9 // ticks) if fit.has_time else seconds // 86_400
+            values = from_numpy(
+                counts.astype(f"i{arrow_type.byte_width}", copy=False), arrow_type, null_mask(text)
+            )
+            return (fit, values) if spelling == CLOCK else _measured(values, fit, spelling)
+    if len(text) > _SAMPLE and 2 * len(pc.unique(text[:_SAMPLE])) < _SAMPLE:  # each is then read once
+        coded = text.dictionary_encode()
+        found = _read_by_pattern(coded.dictionary, spelling)
+        return found and (found[0], found[1].take(coded.indices))
+    return _read_by_pattern(text, spelling)
+
+
+def _read_by_pattern(text: pa.Array, spelling: str) -> tuple[Fit, pa.Array] | None:
     found = pc.extract_regex(text, f"^{PATTERNS[spelling]}$")
     if found.null_count > text.null_count:
         return None

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -197,21 +197,28 @@ def split(
 def split_by(
     rows: pa.RecordBatch, coded: Sequence[CodedKeys]
 ) -> Iterator[tuple[tuple[Key, ...], pa.RecordBatch]]:
+    rows, runs = grouped(rows, coded)
+    return ((keys, rows[run.start : run.stop] if len(runs) > 1 else rows) for keys, run in runs)
+
+
+def grouped(
+    rows: pa.RecordBatch, coded: Sequence[CodedKeys]
+) -> tuple[pa.RecordBatch, list[tuple[tuple[Key, ...], range]]]:
+    """Bring rows with the same keys together, in their order. Return them, and where each group lies."""
     shape = [len(keys) for keys, _ in coded]
     if all(count == 1 for count in shape):
-        yield tuple(keys[0] for keys, _ in coded), rows
-        return
+        return rows, [(tuple(keys[0] for keys, _ in coded), range(len(rows)))]
     positions = [codes for _, codes in coded]
     groups = np.asarray(positions[0] if len(coded) == 1 else np.ravel_multi_index(positions, shape))
     # numpy sorts 16-bit integers by radix, in linear time.
-    groups = groups.astype(np.min_scalar_type(math.prod(shape)))
+    groups = groups.astype(np.min_scalar_type(math.prod(shape)), copy=False)
     if (groups[1:] < groups[:-1]).any():
         order = _stable_order(groups, math.prod(shape))
         rows, groups = reordered(rows, order), groups.take(order, mode="wrap")
-    edges = [*run_starts(groups).tolist(), len(groups)]
-    for start, stop in pairwise(edges):
-        codes = np.unravel_index(int(groups[start]), shape)
-        yield tuple(keys[int(code)] for (keys, _), code in zip(coded, codes, strict=True)), rows[start:stop]
+    starts = run_starts(groups)
+    levels = zip(coded, np.unravel_index(groups[starts], shape), strict=True)
+    found = zip(*([keys[code] for code in codes.tolist()] for (keys, _), codes in levels), strict=True)
+    return rows, list(zip(found, starmap(range, pairwise([*starts.tolist(), len(rows)])), strict=True))
 
 
 def value_text(value: Key, value_type: DdbType) -> str:

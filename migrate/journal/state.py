@@ -106,6 +106,11 @@ class TableState(Struct, frozen=True, eq=False, dict=True):
         return {write.slice_id for write in self.writes if not write.is_done}
 
     @property
+    def scopes_without_rows(self) -> set[Key | None]:
+        """Return the scopes whose pending rows were only in the memory of a run that has ended."""
+        return {w.key for w in self.writes if not (w.is_done or all(block.file for block in w.blocks or ()))}
+
+    @property
     def is_keeping(self) -> bool:
         """Tell whether the user has decided that the table keeps the rows that its source loses."""
         return self.record is not None and self.record.deletions == "keep"

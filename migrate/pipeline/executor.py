@@ -14,6 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Generic, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
+import pyarrow as pa
+
 from ddbmigrate.connectors.access import Workers
 from ddbmigrate.connectors.source import Source, SourceTable
 from ddbmigrate.connectors.threads import cores, spare_threads
@@ -68,6 +70,7 @@ class Executor:
     """
 
     is_local = True  # every task runs in this process
+    held: "HeldBatches | None" = None  # the sorted rows of the load under way that no spill file has
 
     def __init__(self, jobs: int | None, retries: int | None, progress: Progress | None) -> None:
         self.jobs, self.has_set_jobs = jobs or default_jobs(), bool(jobs)
@@ -240,6 +243,22 @@ class Allowance:
             if is_free := size <= self.left:
                 self.left -= size
             return is_free
+
+
+class HeldBatches(Allowance):
+    """These batches stay in memory, up to a size."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.batches: list[pa.RecordBatch] = []
+
+    def keep(self, rows: pa.RecordBatch) -> int | None:
+        """Keep a batch and return its position, or return None if there is no room for it."""
+        if not self.take(rows.get_total_buffer_size()):
+            return None
+        with self._lock:
+            self.batches.append(rows)
+            return len(self.batches) - 1
 
 
 class RateLimit:

@@ -1,9 +1,10 @@
 """This sorts rows by scope through local files, for slices whose rows go to many scopes."""
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,14 @@ from msgspec import Struct, field
 
 from ddbmigrate.connectors.disk import sync
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch
-from ddbmigrate.mappings.buffers import from_numpy, raw_values
+from ddbmigrate.mappings.buffers import from_numpy, raw_values, run_starts
 from ddbmigrate.mappings.convert import can_convert, convert
 from ddbmigrate.mappings.design import Key, TableDesign
-from ddbmigrate.mappings.partitions import partition_keys, split
+from ddbmigrate.mappings.partitions import coded_keys, grouped, partition_keys, split
+from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.batch_files import BatchWriter, batch_file, decode, encode, read_batch
 from ddbmigrate.pipeline.conversion import Tally, typed_together
-from ddbmigrate.pipeline.executor import Executor, Task
+from ddbmigrate.pipeline.executor import Executor, HeldBatches, Task
 from ddbmigrate.pipeline.groups import tasks_for
 from ddbmigrate.pipeline.inputs import (
     MANY_TABLES,
@@ -39,14 +41,14 @@ _OWNER = " owner"  # not a name that a table can have
 class SpillBlock(Struct, frozen=True, array_like=True, omit_defaults=True):
     """A block is a run of consecutive rows of one batch in a spill file. The journal stores this."""
 
-    file: str
+    file: str  # empty for a batch that is only in the memory of the run that made it
     offset: int
     start: int
     rows: int
     embedded: bytes | None = None  # the batch itself, if it is so small that no file was made
 
     def is_at_hand(self, folder: Path) -> bool:
-        return self.embedded is not None or (folder / self.file).exists()
+        return self.embedded is not None or (folder / self.file).is_file()
 
 
 def rows_in(blocks: Iterable[SpillBlock]) -> int:
@@ -61,7 +63,7 @@ class Spilled(Struct):
 
     @property
     def files(self) -> set[str]:
-        return {block.file for blocks in self.blocks.values() for block in blocks if block.embedded is None}
+        return {b.file for blocks in self.blocks.values() for b in blocks if b.file and b.embedded is None}
 
     def add(self, other: "Spilled") -> None:
         for key, blocks in other.blocks.items():
@@ -103,8 +105,14 @@ def widened(rows: pa.RecordBatch, design: TableDesign) -> pa.RecordBatch:
 class SpillFile:
     """This file is made when the first rows arrive, and is whole when the `with` block ends."""
 
-    def __init__(self, folder: Path, durable: bool, embedded_bytes: int = 0) -> None:
-        """A first batch of up to `embedded_bytes` for one scope goes into its block, and not the file."""
+    def __init__(
+        self, folder: Path, durable: bool, embedded_bytes: int = 0, held: HeldBatches | None = None
+    ) -> None:
+        """A first batch of up to `embedded_bytes` for one scope goes into its block, and not the file.
+
+        With `held`, batches stay in memory for as long as that has room.
+        """
+        self._held = held
         self._path = folder / f"{uuid.uuid4().hex}.arrows"
         self._durable = durable
         self._embedded_bytes = embedded_bytes
@@ -134,33 +142,29 @@ class SpillFile:
         self, design: TableDesign, rows: pa.RecordBatch, owners: Sequence[Spilled], sizes: Sequence[int]
     ) -> None:
         """Write rows of which each owner in turn has `sizes`, and add the blocks to their owners."""
+        if not len(rows):
+            return
         if len(owners) > 1:
             rows = rows.append_column(_OWNER, from_numpy(np.repeat(np.arange(len(owners)), sizes)))
-        groups = list(by_scope(design, rows))
-        if not groups:
-            return
+        rows, runs = grouped(rows, [coded_keys(rows, design, scope_level(design))] if design.levels else [])
+        numbers = raw_values(rows.column(_OWNER), np.int64) if len(owners) > 1 else None
+        whole = self._store(rows if numbers is None else rows.drop_columns(_OWNER), len(runs) * len(owners))
+        for keys, run in runs:
+            starts = [0] if numbers is None else run_starts(numbers[run.start : run.stop]).tolist()
+            for start, stop in pairwise([*(run.start + each for each in starts), run.stop]):
+                blocks = owners[0 if numbers is None else numbers[start]].blocks
+                block = replace(whole, start=start, rows=stop - start)
+                blocks.setdefault(keys[0] if keys else None, []).append(block)
+
+    def _store(self, rows: pa.RecordBatch, most_blocks: int) -> SpillBlock:
+        """Keep a batch in its block, in memory or in the file, and return a block of all its rows."""
         room, self._embedded_bytes = self._embedded_bytes, 0
-        if len(groups) == len(owners) == 1 and rows.get_total_buffer_size() <= room:
-            block = SpillBlock(self._path.name, -1, 0, len(rows), encode(Batch(rows)))
-            owners[0].blocks.setdefault(groups[0][0], []).append(block)
-            return
+        if most_blocks == 1 and rows.get_total_buffer_size() <= room:
+            return SpillBlock(self._path.name, -1, 0, len(rows), encode(Batch(rows)))
+        if self._held and (number := self._held.keep(rows)) is not None:
+            return SpillBlock("", number, 0, len(rows))
         self._writer = self._writer or self._stack.enter_context(batch_file(self._path, self._durable))
-        plain = [group.drop_columns(_OWNER) if len(owners) > 1 else group for _, group in groups]
-        # Small groups share one batch, so that its dictionaries are written once.
-        together = len(groups) > 1 and rows.nbytes < len(groups) << 20
-        offset, start = self._writer.write(Batch(pa.concat_batches(plain))) if together else 0, 0
-        for (key, group), stored in zip(groups, plain, strict=True):
-            if not together:
-                offset, start = self._writer.write(Batch(stored)), 0
-            counts = {0: group.num_rows}
-            if len(owners) > 1:
-                numbers, amounts = np.unique(raw_values(group.column(_OWNER), np.int64), return_counts=True)
-                counts = dict(zip(numbers.tolist(), amounts.tolist(), strict=True))
-            for owner, count in counts.items():
-                owners[owner].blocks.setdefault(key, []).append(
-                    SpillBlock(self._path.name, offset, start, count)
-                )
-                start += count
+        return SpillBlock(self._path.name, self._writer.write(Batch(rows)), 0, len(rows))
 
 
 def spill(
@@ -169,10 +173,12 @@ def spill(
     *,
     durable: bool,
     is_quiet: bool = False,
+    held: Container[int] = (),
 ) -> Iterator[tuple[int, list[tuple[SliceRange, Spilled]]]]:
     """Spill each job's ranges into its folder, and yield the finished ones in order.
 
-    Each comes with the position of its job. With `is_quiet`, progress is left to another phase.
+    Each comes with the position of its job. With `is_quiet`, progress is left to another phase. The jobs at the
+    `held` positions keep their rows in `executor.held`.
     """
     tasks = tasks_for([ranges for _, ranges, _ in jobs])
     if tasks and not is_quiet:
@@ -192,7 +198,13 @@ def spill(
                 _spill_ranges,
                 jobs[job][0],
                 ranges,
-                partial(SpillFile, jobs[job][2], durable and not flushes_here, rooms[job]),
+                partial(
+                    SpillFile,
+                    jobs[job][2],
+                    durable and not flushes_here,
+                    rooms[job],
+                    executor.held if job in held else None,
+                ),
                 executor,
                 is_quiet,
             ),
@@ -237,11 +249,13 @@ def _spill_ranges(
 class SpillReader:
     """This reads spilled blocks, and keeps the last batch, which the next blocks often share."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, held: HeldBatches | None = None) -> None:
+        self._folder, self._held = folder, held
         self._last: tuple[tuple[str, int], pa.RecordBatch] | None = None
 
     def _batch(self, block: SpillBlock) -> pa.RecordBatch:
+        if self._held and not block.file:
+            return self._held.batches[block.offset]
         if self._last is None or self._last[0] != (block.file, block.offset):
             path = self._folder / block.file
             batch = decode(block.embedded) if block.embedded else read_batch(path, block.offset)[0]

@@ -32,7 +32,8 @@ def recover(
 ) -> TableState:
     """Resolve every batch that an earlier run left in doubt. A repair needs only that none can still land."""
     doubtful = {key: record for key, record in state.scopes.items() if record.intent or record.is_open}
-    if not (state.existing and doubtful and state.journal.is_durable):
+    lost = state.scopes_without_rows
+    if not (state.existing and (doubtful or lost) and state.journal.is_durable):
         return state
     coordinator = Coordinator(state.journal, target, state.existing)
     for key, record in doubtful.items():
@@ -45,8 +46,8 @@ def recover(
         except CountMismatch:
             if not before_repair:
                 raise
-    if keys := [key for key, record in doubtful.items() if record.is_open]:
-        _recount(target, executor, state, state.existing, keys, before_repair)
+    if keys := list(lost.union(key for key, record in doubtful.items() if record.is_open)):
+        _recount(target, executor, state.reread(), state.existing, keys, before_repair)
     return state.reread()
 
 
@@ -58,7 +59,7 @@ def _recount(
     keys: list[Key | None],
     may_lose: bool,
 ) -> None:
-    """Go on from the record of a run on another machine, whose progress and spill files we do not have.
+    """Go on from a run whose pending rows we lack, since it was on another machine or held them in memory.
 
     The slices that it was writing are marked, so that they are compared with the table.
     """

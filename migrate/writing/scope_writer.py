@@ -117,7 +117,7 @@ class ScopeWriter(Struct):
 
     def _send_all(self, sender: Sender, writes: Sequence[PendingWrite]) -> None:
         if self.by_partition:
-            spill = SpillReader(self.folder)
+            spill = SpillReader(self.folder, self.executor.held)
             steps = (_decided(step) for write in writes for step in self._steps([write], spill))
             PartitionWriters(sender, self.executor, self.connections, self.batch_bytes).write(steps)
         elif self.connections == 1:
@@ -136,7 +136,7 @@ class ScopeWriter(Struct):
         """Gather small steps into one batch, and let a large one go alone, uncopied."""
         steps: list[Step] = []
         size = 0
-        spill = SpillReader(self.folder)
+        spill = SpillReader(self.folder, self.executor.held)
         joins = self.joins_writes and not self.writers.largest_batch
         for group in _adjacent(writes) if joins else ([write] for write in writes):
             for step in self._steps(group, spill):

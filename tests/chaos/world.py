@@ -19,6 +19,7 @@ ROUTES = {
     "sorted": ("sorted parquet", "date"),
     "hashed": ("kdb", "HASH:sym:2"),
     "file": ("parquet", "date"),
+    "held": ("shuffled parquet", "date"),  # sorted in memory
     "staged": ("stage", "HASH:sym:2"),
 }
 SMALL_BATCHES = ("--rate-limit", 25)
@@ -27,8 +28,9 @@ SMALL_BATCHES = ("--rate-limit", 25)
 class World:
     def __init__(self, forks, server, folder, route="direct", jobs=1):
         """Without a server the target is a stage. A server is emptied, since trials share it."""
-        self._forks, self.server, self.folder, self.jobs = forks, server, folder, jobs
+        self._forks, self.server, self.folder = forks, server, folder
         self.source_kind, self.partitions = ROUTES[route]
+        self.jobs = max(jobs, 2) if route == "held" else jobs  # one job holds nothing
         self.engine = ("--engine", "OLAP")
         self.destination = ServerDestination(server) if server else StageDestination(folder / "target")
         if server:
@@ -41,7 +43,7 @@ class World:
         environment = {
             f"XDG_{kind}_HOME": str(self.folder / kind.lower()) for kind in ("STATE", "DATA", "CONFIG")
         }
-        if self.source_kind == "sorted parquet":
+        if self.source_kind in ("sorted parquet", "shuffled parquet"):
             environment[AS_IF_LARGE] = "1"
         return Command(self._forks, arguments, environment, trap)
 

@@ -7,12 +7,13 @@ from itertools import groupby
 import pyarrow as pa
 from msgspec import structs
 
-from ddbmigrate.jobs.load.routes import direct_routes
+from ddbmigrate.jobs.load.routes import direct_routes, room_to_sort
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, SliceRead, TooManyRejects, enqueue
 from ddbmigrate.mappings.errors import Interrupted
 from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.conversion import Rejects, Tally, convert_rows
+from ddbmigrate.pipeline.executor import HeldBatches
 from ddbmigrate.pipeline.findings import (
     NOTHING_WRITTEN,
     Finding,
@@ -48,12 +49,14 @@ def append_slices(
         for load, change in firsts.items():
             enqueue(load.journal, change)
     routes = {load: direct_routes(load, ranges[load]) for load in loads}
-    jobs = [
-        (load.plan, [r for r in ranges[load] if r not in routes[load]], load.journal.folder) for load in loads
-    ]
+    to_sort = {load: [r for r in ranges[load] if r not in routes[load]] for load in loads}
+    room, held = room_to_sort(session.executor, to_sort)
+    session.executor.held = HeldBatches(room) if held else None
+    jobs = [(load.plan, own, load.journal.folder) for load, own in to_sort.items()]
     try:
-        small = {job for job, (_, own, _) in enumerate(jobs) if are_small(own)}
-        for is_small, run in groupby(spill(jobs, session.executor, durable=True), lambda e: e[0] in small):
+        small = {job for job, own in enumerate(to_sort.values()) if are_small(own)}
+        outcomes = spill(jobs, session.executor, durable=True, held=list(map(loads.index, held)))
+        for is_small, run in groupby(outcomes, lambda outcome: outcome[0] in small):
             spilled = (list if is_small else iter)(run)
             with session.journal.transaction() if is_small else nullcontext():  # Small tables share a commit.
                 for job, finished in spilled:

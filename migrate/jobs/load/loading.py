@@ -160,6 +160,7 @@ def _write(
     written = write_tables(
         session.target, session.executor, writes, newest_first=options.newest_first, rows_per_second=rate
     )
+    session.executor.held = None
     for each, (ranges, findings), write, done, rows in zip(
         work, queued, writes, written, before, strict=True
     ):

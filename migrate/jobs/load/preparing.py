@@ -62,7 +62,8 @@ def fit(session: Session, request: TableRequest, state: TableState) -> tuple[Tab
         never_made = not record.was_made and state.existing is None
         made_meanwhile = record.phase == "preparing" and state.existing is not None
         is_lost_beside = request.replaces and not (state.existing or never_made)
-        if (never_made and record.request != request.digest) or made_meanwhile or is_lost_beside:
+        is_useless = never_made and (record.request != request.digest or state.scopes_without_rows)
+        if is_useless or made_meanwhile or is_lost_beside:
             state.journal.forget()
             state = state.reread()
     if request.mode != "overwrite":

@@ -1,9 +1,10 @@
 """This decides which rows go from their source straight to a scope.
 
-All others are sorted through spill files.
+All others are sorted: in memory if they fit there and can be read again, or else through spill files.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from ddbmigrate.mappings.partitions import is_finer, partition_keys
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.stored import from_stored
 from ddbmigrate.mappings.types import DATE
-from ddbmigrate.pipeline.inputs import SliceRange
+from ddbmigrate.pipeline.executor import Executor
+from ddbmigrate.pipeline.inputs import SliceRange, total_rows
 from ddbmigrate.pipeline.spill import known_scope
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_level
 from ddbmigrate.planning.days import DaySpan
@@ -23,6 +25,7 @@ from ddbmigrate.planning.days import DaySpan
 # Below this size a whole pass before the first write costs less than a stop half-way would.
 CHECKED_WHOLE_BYTES = 64 << 20
 SMALLEST_RANGE_BYTES = 2 << 20  # on average; smaller ones are quicker read in groups
+_HELD_BYTES_PER_JOB, _MOST_HELD_BYTES = 192 << 20, 512 << 20
 
 # A slice cut into ranges, each with the one scope that it goes to.
 Route = list[tuple[Key | None, SliceRange]]
@@ -42,6 +45,28 @@ def direct_routes(load: TableLoad, ranges: Sequence[SliceRange]) -> dict[SliceRa
     return routes or _routes_by_day(load, ranges)
 
 
+def room_to_sort(
+    executor: Executor, ranges: Mapping[TableLoad, Sequence[SliceRange]]
+) -> tuple[int, list[TableLoad]]:
+    """Return the memory that sorted rows may take, which is none with one job, and the tables that get it.
+
+    A kill loses those rows. The next run then compares their slices with the table, and loads what it lacks.
+    """
+    room = min(_HELD_BYTES_PER_JOB * (executor.jobs - 1), _MOST_HELD_BYTES) if executor.is_local else 0
+    left, chosen = float(room), []
+    for load, own in ranges.items():
+        size = (total_rows(own) or math.inf) * load.plan.row_bytes
+        is_first_load = not (load.state.slices or load.plan.design.merge_key)
+        if is_first_load and CHECKED_WHOLE_BYTES < size <= left and all(map(_is_repeatable, own)):
+            chosen.append(load)
+            left -= size
+    return room, chosen
+
+
+def _is_repeatable(slice_range: SliceRange) -> bool:
+    return slice_range.input.table.repeatable and not slice_range.input.is_live
+
+
 def _routes_by_day(load: TableLoad, ranges: Sequence[SliceRange]) -> dict[SliceRange, Route]:
     """Route ranges straight to their scopes, if profiling found each scope's rows together.
 
@@ -56,9 +81,8 @@ def _routes_by_day(load: TableLoad, ranges: Sequence[SliceRange]) -> dict[SliceR
         return {}
     routes: dict[SliceRange, Route] = {}
     for slice_range in ranges:
-        is_repeatable = slice_range.input.table.repeatable and not slice_range.input.is_live
-        route = _route(slice_range, spans.get(slice_range.place, ()), level) if is_repeatable else None
-        if route is None:
+        route = _route(slice_range, spans.get(slice_range.place, ()), level)
+        if route is None or not _is_repeatable(slice_range):
             return {}
         routes[slice_range] = route
     subranges = [subrange for route in routes.values() for _, subrange in route]

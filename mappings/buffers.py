@@ -1,7 +1,7 @@
 """Views between Arrow and numpy that keep values and nulls apart, and copy only where they must."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ Numbers = npt.NDArray[Any]
 Mask = npt.NDArray[np.bool_]
 Positions = npt.NDArray[np.int64]
 _RUN = 8192
+_CACHED_VALUES = 1 << 16
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Mask:
@@ -79,21 +80,10 @@ def take(array: pa.Array, positions: Positions) -> pa.Array:
         return pa.concat_arrays([array.slice(run[0] if len(run) else 0, len(run)) for run in runs])
 
 
-def reordered(rows: pa.RecordBatch, order: Positions) -> pa.RecordBatch:
-    """All the rows, in this order. Numbers are read in turn and put in place, which suits the cache."""
-    places = pooled(len(order), np.int64)
-    places[order] = np.arange(len(order))
-
-    def moved(values: pa.Array) -> pa.Array:
-        if pa.types.is_dictionary(values.type):
-            return pa.DictionaryArray.from_arrays(moved(values.indices), values.dictionary, safe=False)
-        if values.null_count or not pa.types.is_primitive(values.type) or values.type.bit_width < 8:
-            return values.take(from_numpy(order))
-        numbers = pooled(len(values), f"i{values.type.byte_width}")
-        numbers[places] = raw_values(values, numbers.dtype)
-        return from_numpy(numbers, values.type)
-
-    return pa.RecordBatch.from_arrays(list(map(moved, rows.columns)), schema=rows.schema)
+def in_steps(values: Numbers, least: int = 0) -> Iterator[Numbers]:
+    """Yield the values a stretch at a time, so that what numpy makes of each stays in the cache."""
+    step = max(_CACHED_VALUES, least)
+    return (values[start : start + step] for start in range(0, len(values), step))
 
 
 def run_starts(values: Numbers) -> Positions:

@@ -4,8 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from ddbmigrate.mappings.buffers import Numbers, offsets_of
+from ddbmigrate.mappings.compiled import run
+from ddbmigrate.mappings.partition_kernels import MURMUR_MULTIPLIER, murmur_words
 
-_MULTIPLIER = np.uint32(0x5BD1E995)
+_MULTIPLIER = np.uint32(MURMUR_MULTIPLIER)
+_SHORT_BYTES = 256  # Up to here numpy takes a word of every value at a time, and no kernel need be loaded.
 
 
 def murmur2(texts: pa.Array) -> Numbers:
@@ -17,8 +20,10 @@ def murmur2(texts: pa.Array) -> Numbers:
     word_at = np.ndarray(len(padded) - 3, "<u4", padded, strides=(1,))
 
     hashes = lengths.astype(np.uint32)
-    active = np.arange(len(texts))
-    for done in range(0, int(lengths.max(initial=0)) - 3, 4):
+    active, longest = np.arange(len(texts)), int(lengths.max(initial=0))
+    if longest > _SHORT_BYTES:
+        run(murmur_words, hashes, len(hashes), padded, starts.astype(np.int64), offsets[1:].astype(np.int64))
+    for done in range(0, longest - 3, 4) if longest <= _SHORT_BYTES else ():
         active = active[lengths[active] >= done + 4]
         word = word_at[starts[active] + done] * _MULTIPLIER
         hashes[active] = (hashes[active] * _MULTIPLIER) ^ ((word ^ (word >> 24)) * _MULTIPLIER)

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ddbmigrate.mappings.buffers import Numbers, from_numpy, null_mask, raw_values, reordered, run_starts
+from ddbmigrate.mappings.buffers import Numbers, from_numpy, in_steps, null_mask, raw_values
 from ddbmigrate.mappings.convert.counts import STEPS
 from ddbmigrate.mappings.design import Key, Level, Scope, TableDesign
+from ddbmigrate.mappings.grouping import by_group
 from ddbmigrate.mappings.murmur import murmur2
 from ddbmigrate.mappings.stored import from_stored, stored_dtype, to_stored
 from ddbmigrate.mappings.types import DATE, SYMBOL, DdbType
@@ -32,7 +33,6 @@ _UNITS = {
 _ORIGINS = {"MONTH": 1970 * 12}
 _MOST_KEYS_IN_RANGE = 1 << 15
 CodedKeys = tuple[Sequence[Key], Numbers | int]
-_FEW_GROUPS = 4  # up to this many are quicker picked out one by one than sorted
 _INVISIBLE = r"[\x00-\x20\x7f]"
 
 
@@ -171,19 +171,15 @@ def _keys_by_day(times: pa.Array, column_type: DdbType, level: Level) -> CodedKe
     """Code times that all have a key through a table of their days, if their partitions are whole days."""
     if level.type.name not in ("DATE", "MONTH") or column_type.name == "MONTH":
         return None
-    days = rescale(to_stored(times, column_type), column_type, DATE)
-    first, last = int(days.min()), int(days.max())
-    if last - first >= len(days):
+    stored = to_stored(times, column_type)
+    first, last = rescale(np.array([stored.min(), stored.max()]), column_type, DATE).tolist()
+    if last - first >= len(stored):
         return None
     each_day = partition_keys(from_stored(np.arange(first, last + 1, dtype=np.int32), DATE), DATE, level)
     keys, codes = np.unique(raw_values(each_day, np.int64), return_inverse=True)
-    return keys.tolist(), codes.astype(np.min_scalar_type(len(keys))).take(days - first, mode="wrap")
-
-
-def _stable_order(groups: Numbers, count: int) -> Numbers:
-    if count > _FEW_GROUPS:
-        return np.argsort(groups, kind="stable")
-    return np.concatenate([np.flatnonzero(groups == group) for group in range(count)])
+    codes = codes.astype(np.promote_types(np.min_scalar_type(len(keys)), np.uint16))
+    each_row = [codes.take(rescale(own, column_type, DATE) - first, mode="wrap") for own in in_steps(stored)]
+    return keys.tolist(), np.concatenate(each_row)
 
 
 def split(
@@ -210,13 +206,8 @@ def grouped(
         return rows, [(tuple(keys[0] for keys, _ in coded), range(len(rows)))]
     positions = [codes for _, codes in coded]
     groups = np.asarray(positions[0] if len(coded) == 1 else np.ravel_multi_index(positions, shape))
-    # numpy sorts 16-bit integers by radix, in linear time.
-    groups = groups.astype(np.min_scalar_type(math.prod(shape)), copy=False)
-    if (groups[1:] < groups[:-1]).any():
-        order = _stable_order(groups, math.prod(shape))
-        rows, groups = reordered(rows, order), groups.take(order, mode="wrap")
-    starts = run_starts(groups)
-    levels = zip(coded, np.unravel_index(groups[starts], shape), strict=True)
+    rows, used, starts = by_group(rows, groups, math.prod(shape))
+    levels = zip(coded, np.unravel_index(used, shape), strict=True)
     found = zip(*([keys[code] for code in codes.tolist()] for (keys, _), codes in levels), strict=True)
     return rows, list(zip(found, starmap(range, pairwise([*starts.tolist(), len(rows)])), strict=True))
 

@@ -177,8 +177,8 @@ def spill(
 ) -> Iterator[tuple[int, list[tuple[SliceRange, Spilled]]]]:
     """Spill each job's ranges into its folder, and yield the finished ones in order.
 
-    Each comes with the position of its job. With `is_quiet`, progress is left to another phase. The jobs at the
-    `held` positions keep their rows in `executor.held`.
+    Each comes with the position of its job. With `is_quiet`, progress is left to another phase. The jobs at
+    the `held` positions keep their rows in `executor.held`.
     """
     tasks = tasks_for([ranges for _, ranges, _ in jobs])
     if tasks and not is_quiet:

@@ -32,6 +32,9 @@ _SPANS = {YEAR: "year", "MONTH": "month", "DATE": "day", "DATEHOUR": "hour"}
 _PARTS_OF_A_DAY = {"DATEHOUR": _TRADING_HOURS, "DATETIME": _TRADING_HOURS * 3600}
 _YEARS = (1900, 2000, 2300)  # Yearly bounds start between the first two, and end by the last.
 _MOST_BUCKETS = 1024
+_LONGEST_HASHED = (
+    512  # bytes on average; longer text is a document, which no query would name to find its bucket
+)
 _MOST_NEW_RANGES = 10_000
 _MOST_LISTED_VALUES = 256
 _FIRST_MONTH = 1900 * 12  # a RANGE cannot grow downwards, so it starts early
@@ -113,7 +116,7 @@ def propose_levels(shape: Shape, engine: Engine, needs_partitions: bool) -> tupl
         return levels, reason
     column = _hash_column(shape, besides=[placed.column for placed in levels])
     if column is None:
-        return levels, f"{reason}; no column without NULLs can divide that further"
+        return levels, f"{reason}; no short column without NULLs can divide that further"
     hashed = Placed(column, _hash_level(shape, column, size, engine))
     reason += f"{' and it grows' * shape.is_growing}, so it is split {hashed.level.buckets} ways by {column}"
     return ([hashed, *levels] if engine == "IOTDB" else [*levels, hashed]), reason
@@ -255,8 +258,9 @@ def _hash_column(shape: Shape, besides: Sequence[str]) -> str | None:
             and can_partition(column_type, Level("HASH", column_type))
         )
         if name not in besides and is_hashable and shape.is_complete(name):
-            counts = shape.profile(name).counts
-            if counts is None or len(counts) != 1 or shape.key == (name,):
+            found = shape.profile(name)
+            divides = found.counts is None or len(found.counts) != 1
+            if (divides and found.size <= _LONGEST_HASHED * found.rows) or shape.key == (name,):
                 return name
     return None
 

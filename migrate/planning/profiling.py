@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from msgspec import Struct, field
 
 from ddbmigrate.connectors.source import WHOLE_ROW, Batch, Outline, Outlining
-from ddbmigrate.mappings.buffers import Numbers, Positions, null_mask, run_starts, take
+from ddbmigrate.mappings.buffers import Numbers, Positions, in_steps, null_mask, run_starts, take
 from ddbmigrate.mappings.convert.layouts import family_of, lengths_of, numbers_of
 from ddbmigrate.mappings.flaws import Flaw
 from ddbmigrate.mappings.kinds import Kind
@@ -38,7 +38,6 @@ _BYTES_PER_COUNT = 100  # besides the value's own
 _LONGEST_COUNTED = 1 << 10  # on average; such text is no symbol and no key
 _HEAD_ROWS = 20_000
 _OFFSET_BYTES = 4
-_COUNTED_AT_ONCE = 1 << 16  # numpy widens the codes first, which is quick while they fit the cache
 _LONG_RUN = 16  # equal values in a row, from which counting the runs is quicker
 
 
@@ -303,9 +302,8 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, Numbers]:
         starts = run_starts(codes)  # as in ticks that are sorted by symbol
         np.add.at(counts, codes[starts], np.diff(starts, append=len(codes)))
     else:
-        step = max(_COUNTED_AT_ONCE, len(counts))
-        for start in range(0, len(codes), step):
-            counts += np.bincount(codes[start : start + step].astype(np.intp), minlength=len(counts))
+        for own in in_steps(codes, len(counts)):
+            counts += np.bincount(own.astype(np.intp), minlength=len(counts))
     used = np.flatnonzero(counts)
     return values.dictionary if len(used) == len(counts) else take(values.dictionary, used), counts[used]
 

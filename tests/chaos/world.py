@@ -1,5 +1,6 @@
 """One trial's source, target and journal, and the commands that it runs on them."""
 
+import random
 import shutil
 from itertools import groupby
 
@@ -69,6 +70,8 @@ class World:
     def parquet(self, rows, name):
         is_sorted = self.source_kind == "sorted parquet"
         rows = sorted(rows, key=lambda row: row.date) if is_sorted else rows
+        if self.source_kind == "shuffled parquet":
+            rows = random.Random(1).sample(rows, len(rows))
         table = pa.table(list(map(list, zip(*rows, strict=True))), Row._fields)
         pq.write_table(
             table, file := self.folder / f"{name}.parquet", row_group_size=7 if is_sorted else None

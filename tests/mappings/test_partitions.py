@@ -4,6 +4,7 @@ import bisect
 import datetime as dt
 import struct
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import example, given
@@ -68,6 +69,7 @@ def plain_murmur(data):
 
 
 @given(st.lists(st.binary(max_size=20)))
+@example([b"", b"abc", *(bytes(range(256)) * 2 + b"\xff" * spare for spare in range(4)), b"abcde"])
 def test_murmur(values):
     assert murmur2(pa.array([b"skipped", *values])[1:]).tolist() == [plain_murmur(value) for value in values]
 
@@ -195,3 +197,18 @@ def test_batches_that_would_lose_rows(scope, rows, problem):
     check_rows(TICKS, scope, ticks((DAY - 1, "GS", 1.0)))
     with pytest.raises(TargetError, match=problem):
         check_rows(TICKS, scope, rows)
+
+
+@pytest.mark.parametrize("count", [1000, 70_000])
+def test_split_keeps_every_kind_of_column_with_its_row_and_rows_in_their_order(count):
+    numbers = np.random.default_rng(1).integers(0, 40, count)
+    types = {"day": DATE, "place": LONG, "sym": SYMBOL, "text": STRING, "small": CHAR, "gaps": DOUBLE}
+    columns = tuple(Column(name, each) for name, each in types.items())
+    design = TableDesign("t", columns, Scheme("OLAP", (Level("VALUE", MONTH),)), partition_columns=("day",))
+    texts = pa.array(numbers).cast(pa.string())
+    arrays = [(numbers * 20).astype("M8[D]"), np.arange(count), texts.dictionary_encode(), texts]
+    arrays += [numbers.astype(np.int8), pa.array(numbers / 2, mask=numbers % 3 == 0)]
+    rows = pa.record_batch(arrays, names=list(types))[5:]
+    months = (numbers * 20).astype("M8[D]").astype("M8[M]").astype(int)[5:] + 1970 * 12
+    found = dict(split(rows, design, [0]))
+    assert found == {(month,): rows.filter(months == month) for month in set(months.tolist())}

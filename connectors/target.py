@@ -122,8 +122,8 @@ class Target(Protocol):
         A PKEY table's `primary_key` is empty where the server does not show it.
         """
 
-    def missing(self, places: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
-        """Return those of these tables, each given by its database and name, that do not exist."""
+    def describe_each(self, places: Sequence[tuple[str, str]]) -> list[TableDesign | None]:
+        """Do as `describe` does for these tables, each given by its database and name, in few round trips."""
 
     def script(self, design: TableDesign) -> str:
         """Return exactly the script that `create` would run now."""

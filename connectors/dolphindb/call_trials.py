@@ -218,8 +218,9 @@ def many_tables(scratch: Scratch) -> Verdict:
     target, first = scratch.target, scratch.create(replace(_dimension_table(), name="bundled"))
     designs = [replace(first, name=f"bundled{number}") for number in range(3)]
     places = [(design.database, design.name) for design in (first, *designs)]
-    expect(target.missing(places), set(places[1:]), "tables that are missing")
+    expect(list(map(bool, target.describe_each(places))), [True, False, False, False], "tables that exist")
     target.create(*designs)
+    expect([each and each.names for each in target.describe_each(places)], [first.names] * 4, "their columns")
     uploads = [Upload(each, WHOLE_TABLE, keyed_rows(each, _PRICES[n:])) for n, each in enumerate(designs)]
     with closing(target.writer()) as writer:
         with suppress(CountMismatch):

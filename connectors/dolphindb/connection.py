@@ -59,7 +59,7 @@ class Connection:
         return answer
 
     def ask_each(self, script: str, expected: type[T], count: int) -> list[T]:
-        """Run a script whose answer is so many scalars."""
+        """Run a script whose answer is so many scalars or dictionaries."""
         answers = as_list(self.run(script))
         if len(answers) != count or any(type(answer) is not expected for answer in answers):
             raise TargetError(f"the server's answer to {script[:80]} has an unexpected form", self.where)

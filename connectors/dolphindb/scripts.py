@@ -356,7 +356,7 @@ def count(path: str, name: str, terms: Sequence[str]) -> str:
 
 
 def each_answer(scripts: Iterable[str]) -> str:
-    """Return a script whose answer is the vector of these expressions' or queries' scalar answers."""
+    """Manual: tuple. Returns the expressions' or queries' answers as a vector, or else as a tuple."""
     named = {f"mig_a{number}": script for number, script in enumerate(scripts)}
     if len(named) == 1:
         return named["mig_a0"]

@@ -132,11 +132,11 @@ class Server:
             return connection.ask(script, expected)
 
     def ask_each(self, questions: Sequence[str], expected: type[T]) -> list[T]:
-        """Return the scalar answer to each of many questions, in few round trips."""
+        """Return the answer to each of many questions, in few round trips. None may be a vector."""
         answers = []
-        with self.borrow() as connection:
-            for start in range(0, len(questions), STATEMENTS_PER_SCRIPT):
-                some = questions[start : start + STATEMENTS_PER_SCRIPT]
+        for start in range(0, len(questions), STATEMENTS_PER_SCRIPT):
+            some = questions[start : start + STATEMENTS_PER_SCRIPT]
+            with self.borrow() as connection:
                 answers += connection.ask_each(scripts.each_answer(some), expected, len(some))
         return answers
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -138,26 +138,37 @@ class ServerTarget:
         self._schemes[path] = ask_scheme(self.server, path)
         return self._schemes[path]
 
-    def _exists(self, database: str, name: str) -> bool:
-        return not self.missing([(database, name)])
-
-    def missing(self, places: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+    def _existing(self, *places: tuple[str, str]) -> list[tuple[str, str]]:
         if kept := [name for _, name in places if name.lower() == scripts.RECORDS]:
             raise UsageError(f"ddbmigrate keeps the name {kept[0]} for itself", remedy="Rename the table.")
         paths = {database: self.path(database) for database in {database for database, _ in places}}
-        found = self.server.ask_each([scripts.table_exists(paths[base], name) for base, name in places], bool)
-        return {place for place, exists in zip(places, found, strict=True) if not exists}
+        if len(places) > STATEMENTS_PER_SCRIPT and not self.shared_kind:  # A first load has no database yet.
+            paths = {
+                d: path for d, path in paths.items() if self.server.ask(scripts.database_exists(path), bool)
+            }
+        asked = [(database, name) for database, name in places if database in paths]
+        found = self.server.ask_each([scripts.table_exists(paths[base], name) for base, name in asked], bool)
+        return list(compress(asked, found))
 
     def _check_vacant(self, *places: tuple[str, str]) -> None:
-        if taken := set(places) - self.missing(places):
+        if taken := self._existing(*places):
             raise TargetError("the table already exists", self.location(*min(taken)))
 
     def describe(self, database: str, name: str) -> TableDesign | None:
-        if not self._exists(database, name):
-            return None
-        path = self.path(database)
-        schema = self.server.ask(scripts.table_schema(path, name), dict)
-        return read_design(schema, self._scheme_at(path), database, name, self.location(database, name))
+        return self.describe_each([(database, name)])[0]
+
+    def describe_each(self, places: Sequence[tuple[str, str]]) -> list[TableDesign | None]:
+        existing = self._existing(*places)
+        paths = {database: self.path(database) for database in {database for database, _ in existing}}
+        schemas = self.server.ask_each(
+            [scripts.table_schema(paths[base], name) for base, name in existing], dict
+        )
+        schemes = {database: self._scheme_at(path) for database, path in paths.items()}
+        designs = {
+            place: read_design(schema, schemes[place[0]], *place, self.location(*place))
+            for place, schema in zip(existing, schemas, strict=True)
+        }
+        return [designs.get(place) for place in places]
 
     def script(self, design: TableDesign) -> str:
         return "\n".join([*self._preparation(design), *self._creation(design)])
@@ -348,7 +359,7 @@ class ServerTarget:
         )
 
     def drop(self, design: TableDesign, announce: Announce = None) -> None:
-        if self._exists(design.database, design.name):
+        if self._existing((design.database, design.name)):
             self._remove(design, scripts.drop_table(self.path(design.database), design), announce)
 
     def _remove(self, design: TableDesign, script: str, announce: Announce) -> None:

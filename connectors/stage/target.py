@@ -73,13 +73,11 @@ class Stage:
         return False  # A stage's databases are made by their first table.
 
     def describe(self, database: str, name: str) -> TableDesign | None:
-        with self._manifest.reading() as catalog:
-            table = catalog.find(name)
-            return table.design if table else None
+        return self.describe_each([(database, name)])[0]
 
-    def missing(self, places: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+    def describe_each(self, places: Sequence[tuple[str, str]]) -> list[TableDesign | None]:
         with self._manifest.reading() as catalog:
-            return {place for place in places if not catalog.find(place[1])}
+            return [table.design if (table := catalog.find(name)) else None for _, name in places]
 
     def script(self, design: TableDesign) -> str:
         levels = list(zip(design.partition_columns, design.levels, strict=True))

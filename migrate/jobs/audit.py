@@ -26,8 +26,8 @@ def plan_without_writing(session: Session, sample: bool) -> tuple[list[TableLoad
     """Plan as a load would, for all of the source's rows or for a sample."""
     requests, notes = select_tables(session)
 
-    def prepare(asked: TableRequest) -> tuple[TableRequest, TableState]:
-        request, state = fit(session, *locate(session, asked))
+    def prepare(asked: TableRequest, state: TableState) -> tuple[TableRequest, TableState]:
+        request, state = fit(session, *locate(session, asked, state))
         request = with_files(session, request, state)
         if sample:
             request = request.with_inputs(lambda source: replace(source, copies=None))

@@ -59,7 +59,7 @@ def reads_source_file(settings: TableSettings) -> bool:
 
 def _is_in_target(session: Session, chosen: ChosenTable) -> bool:
     target = session.optional_target
-    return target is not None and not target.missing([(chosen.settings.database_suffix or "", chosen.name)])
+    return target is not None and bool(target.describe(chosen.settings.database_suffix or "", chosen.name))
 
 
 def describe_table(session: Session, chosen: ChosenTable) -> list[tuple[Source, SourceTable]]:

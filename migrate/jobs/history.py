@@ -73,7 +73,7 @@ def past_runs(journal: TableJournal) -> list[PastRun]:
     def remark(run: RunRecord) -> str | None:
         if run.ended:
             return run.error
-        is_running = run is runs[-1] and journal.name in journal.database.holders()
+        is_running = run is runs[-1] and journal.database.holder(journal.name)
         return "it is still running" if is_running else "it recorded no end, as after a kill or a power cut"
 
     return [

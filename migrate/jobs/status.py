@@ -21,10 +21,10 @@ def statuses_in(folder: Path) -> Iterator[TableStatus]:
             journal.place = place
             with journal.snapshot():
                 if record := (own := TableJournal(journal, name)).record():
-                    yield _table(own, record, journal.holders())
+                    yield _table(own, record)
 
 
-def _table(journal: TableJournal, record: TableRecord, holders: dict[str, str]) -> TableStatus:
+def _table(journal: TableJournal, record: TableRecord) -> TableStatus:
     slices, writes = {each.id: each for each in journal.slices()}, journal.writes()
     left = [write for write in writes if not write.is_done]
     pending_keys = {write.key for write in left}
@@ -48,7 +48,7 @@ def _table(journal: TableJournal, record: TableRecord, holders: dict[str, str]) 
         record.target,
         list(dict.fromkeys(source for source, _ in journal.sources())),
         record.mode,
-        "running" if name.lower() in holders else at_rest,
+        "running" if journal.database.holder(name) else at_rest,
         *totals,
         sum(w.rows_left(None if w.slice_id is None else slices[w.slice_id].rows) for w in left),
         len({write.key for write in writes} - pending_keys),

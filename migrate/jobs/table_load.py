@@ -3,8 +3,9 @@
 Every job begins with these steps, and none changes the target.
 """
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 
 from msgspec import Struct, structs
 
@@ -12,10 +13,10 @@ from ddbmigrate.journal.change import Change
 from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.losses import Decision, decision_for
 from ddbmigrate.journal.records import SliceDetails, SliceRecord, SourceRecord, TableRecord
-from ddbmigrate.journal.state import TableState, read_state
+from ddbmigrate.journal.state import TableState, read_states
 from ddbmigrate.journal.table_journal import TableJournal
 from ddbmigrate.mappings.records import replace
-from ddbmigrate.pipeline.inputs import MANY_TABLES, SliceRange
+from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.pipeline.table_plan import TablePlan
 from ddbmigrate.planning.continuity import check_has_keys, check_units_agree, source_records
 from ddbmigrate.planning.matching import SliceMatch, match_slices
@@ -28,8 +29,8 @@ from ddbmigrate.settings import Deletions
 from ddbmigrate.writing.removal import finish_removals
 from ddbmigrate.writing.tables import TableWrite
 
-# A job's way to read a table's state, check it, and fit the request to it.
-Prepare = Callable[[TableRequest], tuple[TableRequest, TableState]]
+# A job's way to check a table's state, and fit the request to it.
+Prepare = Callable[[TableRequest, TableState], tuple[TableRequest, TableState]]
 
 
 class TableLoad(Struct, frozen=True, eq=False, dict=True):
@@ -124,19 +125,13 @@ class TableLoad(Struct, frozen=True, eq=False, dict=True):
         return TableWrite(self.journal, self.plan, ranges, self.state.existing is not None, may_merge)
 
 
-def absent_tables(session: Session, requests: Sequence[TableRequest]) -> set[tuple[str, str]]:
-    """Ask the target about many tables at once, and return those that it lacks, for `look_up`."""
-    places = [(request.settings.database_suffix or "", request.name) for request in requests]
-    return session.executor.retrying(session.target.missing, places) if len(places) >= MANY_TABLES else set()
-
-
-def look_up(session: Session, request: TableRequest, absent: Container[tuple[str, str]] = ()) -> TableState:
-    """Read a table's state, once no removal of an earlier run can still land."""
+def look_up(session: Session, requests: Sequence[TableRequest]) -> list[tuple[TableRequest, TableState]]:
+    """Pair each request with its table's state, once no removal of an earlier run can still land."""
     target, executor = session.optional_target, session.executor
     if target:
-        finish_removals(target, executor, session.journal, request.name)
-    suffix = request.settings.database_suffix or ""
-    return read_state(session.journal, target, executor, request.name, suffix, absent)
+        finish_removals(target, executor, session.journal, [request.name for request in requests])
+    places = [(request.settings.database_suffix or "", request.name) for request in requests]
+    return list(zip(requests, read_states(session.journal, target, executor, places), strict=True))
 
 
 def plan_loads(
@@ -144,23 +139,34 @@ def plan_loads(
 ) -> list[TableLoad]:
     """Plan the tables together, so that they share databases. A `lenient` plan need not fit the mode."""
     target, executor = session.optional_target, session.executor
-    prepared = list(executor.map_small(prepare, requests))
+    prepared = list(executor.map_small(lambda pair: prepare(*pair), look_up(session, requests)))
     planned = plan_tables(target, executor, [request for request, _ in prepared], lenient=lenient)
-    loads = []
+    elsewhere = {
+        asked: (plan.design.database, request.name)
+        for asked, (request, plan) in zip(requests, planned, strict=True)
+        if not (request.fixed or request.replaces)
+        and plan.design.database != (asked.settings.database_suffix or "")
+    }
+    found = executor.retrying(target.describe_each, list(elsewhere.values())) if target else ()
+    taken, loads = set(compress(elsewhere, found)), []
     for asked, (_, state), (request, plan) in zip(requests, prepared, planned, strict=True):
-        database, settings = plan.design.database, asked.settings
-        is_elsewhere = not (request.fixed or request.replaces) and database != (
-            settings.database_suffix or ""
-        )
-        if target and is_elsewhere and executor.retrying(target.describe, database, request.name):
-            # Its place is another database, and a table of its name is there already.
-            asked = replace(asked, settings=structs.replace(settings, database_suffix=database))
-            loads += plan_loads(session, [asked], prepare, lenient=lenient)
-            continue
-        check_rules_agree(request, spelled_out(request, plan))
-        check_units_agree(request, state, plan)
-        check_has_keys(request, plan)
-        if request.replaces:
-            plan = replace(plan, design=replace(plan.design, name=incoming_name(request.name)))
-        loads.append(TableLoad(request, state, plan))
+        if asked in taken:  # Its place is another database, and a table of its name is there already.
+            settings = replace(asked.settings, database_suffix=plan.design.database)
+            loads += plan_loads(session, [replace(asked, settings=settings)], prepare, lenient=lenient)
+        else:
+            loads.append(_checked(state, request, plan))
     return loads
+
+
+def plan_prepared(session: Session, request: TableRequest, state: TableState) -> TableLoad:
+    """Plan one table that exists, for a request that is fitted to its state."""
+    return _checked(state, *plan_tables(session.target, session.executor, [request])[0])
+
+
+def _checked(state: TableState, request: TableRequest, plan: TablePlan) -> TableLoad:
+    check_rules_agree(request, spelled_out(request, plan))
+    check_units_agree(request, state, plan)
+    check_has_keys(request, plan)
+    if request.replaces:
+        plan = replace(plan, design=replace(plan.design, name=incoming_name(request.name)))
+    return TableLoad(request, state, plan)

@@ -62,6 +62,10 @@ class Change(Struct, frozen=True):
     max_rejects: int | None = None
 
     @property
+    def removes_rows(self) -> bool:
+        return any(edit.removal for edit in self.scopes.values())
+
+    @property
     def rows_to_write(self) -> int:
         """Count the rows that are known to be pending. Those of ranges that are not read yet come on top."""
         spilled = (rows_in(blocks) for read in self.slices for blocks in read.spilled.values())
@@ -87,8 +91,7 @@ def enqueue(journal: TableJournal, change: Change, *, durable: bool = False) -> 
 
     Before it the old journal stands, and after it any run can finish the work.
     """
-    removes = any(edit.removal for edit in change.scopes.values())
-    with journal.transaction(durable=durable or removes):
+    with journal.transaction(durable=durable or change.removes_rows):
         if change.table:
             journal.save(change.table)
         if change.moved:
@@ -101,7 +104,7 @@ def enqueue(journal: TableJournal, change: Change, *, durable: bool = False) -> 
             withdraw_rejects(journal, slice_id)
         check_reject_limit(journal, sum(read.tally.rejected for read in change.slices), change.max_rejects)
         removed = sum(_edit_scope(journal, key, edit) for key, edit in change.scopes.items())
-        if removes and (lost := removed - change.rows_to_write - change.may_lose) > 0:
+        if change.removes_rows and (lost := removed - change.rows_to_write - change.may_lose) > 0:
             raise _own_fault(journal, f"{lost:,} rows would go with no decision")
         journal.forget_progress(
             {read.record.source_key for read in change.slices}.difference(change.positions)

@@ -111,10 +111,9 @@ class Journal:
         self.spill_folder, self.is_private = folder / "spill", False
         self.place = place  # tells apart the targets that share a `--state` folder
         self.changed: set[str] = set()  # the tables that were written since `publish`
+        self.claimed: set[str] = set()  # the tables that this run holds
         self.notes: list[str] = []
-        self.open_run: bytes | None = (
-            None  # enters the history of each table that is changed; see `entering_run`
-        )
+        self.open_run: bytes | None = None  # enters each changed table's history; see `entering_run`
         self.entered: set[int | None] = set()  # the ids of those tables
         self._path = path
         self._lock = threading.RLock()
@@ -253,31 +252,27 @@ class Journal:
             self._run_lock = self._lock_of(self._run)
             self._run_lock.acquire()
         with self.transaction():
-            held = self.holders(sweep=True)
+            for (run,) in self.execute("SELECT DISTINCT run FROM claims WHERE run != ?", self._run):
+                if not self._is_alive(run):
+                    self.execute("DELETE FROM claims WHERE run = ?", run)
+                    self._lock_file(run).unlink(missing_ok=True)
             for name in names:
-                if name.lower() in held:
+                if holder := self.holder(name):
                     raise StateError(
-                        f"another run ({held[name.lower()]}) is writing this table",
+                        f"another run ({holder}) is writing this table",
                         f"table {name}",
                         "Wait for it to end, or stop it. `ddbmigrate status` shows how far it is.",
                     )
                 self.execute("REPLACE INTO claims VALUES (?, ?, ?)", self._claim(name), self._run, this_run())
+        self.claimed.update(map(str.lower, names))
 
     def _claim(self, name: str) -> str:
         return f"{self.place}\n{name.lower()}"
 
-    def holders(self, *, sweep: bool = False) -> dict[str, str]:
-        """Map each table that another living run holds, in lower case, to that run's process and host."""
-        claims = self.execute("SELECT name, run, holder FROM claims WHERE run != ?", self._run)
-        living = {run for run in {run for _, run, _ in claims} if self._is_alive(run)}
-        if sweep:
-            for run in {run for _, run, _ in claims} - living:
-                self.execute("DELETE FROM claims WHERE run = ?", run)
-                Path(self._lock_of(run).lock_file).unlink(missing_ok=True)
-        own = self._claim("")
-        return {
-            name.removeprefix(own): by for name, run, by in claims if run in living and name.startswith(own)
-        }
+    def holder(self, name: str) -> str | None:
+        """Return the process and host of another living run that holds this table, if there is one."""
+        claims = self.execute("SELECT run, holder FROM claims WHERE name = ?", self._claim(name))
+        return next((holder for run, holder in claims if run != self._run and self._is_alive(run)), None)
 
     def table_names(self) -> list[tuple[str, str]]:
         """Return the place and name of every table, of all the targets that share this journal."""
@@ -325,17 +320,19 @@ class Journal:
             tables.setdefault((source, source_table), []).append(name)
         return tables
 
+    def _lock_file(self, run: str) -> Path:
+        return self.folder / f"run-{run}.lock"
+
     def _lock_of(self, run: str) -> "BaseFileLock":
         from filelock import FileLock
 
-        return FileLock(self.folder / f"run-{run}.lock", timeout=0.05, thread_local=False)
+        return FileLock(self._lock_file(run), timeout=0.05, thread_local=False)
 
     def _is_alive(self, run: str) -> bool:
-        lock = self._lock_of(run)
-        if not Path(lock.lock_file).exists():
+        if not self._lock_file(run).exists():
             return False
         try:
-            with lock:
+            with self._lock_of(run):
                 return False
         except TimeoutError:
             return True
@@ -348,7 +345,7 @@ class Journal:
             self._db.close()
             if self._run_lock:
                 self._run_lock.release()
-                Path(self._run_lock.lock_file).unlink(missing_ok=True)
+                self._lock_file(self._run).unlink(missing_ok=True)
 
 
 def this_run() -> str:

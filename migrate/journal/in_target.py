@@ -73,10 +73,7 @@ class _JournalInTarget(Journal):
         super().__init__(path, folder, place_in(folder, target))
         self._target, self._executor = target, executor
         self._locks: list[Lock] = []
-        self._claimed: set[str] = set()
-        self._arrived: dict[
-            str, int
-        ] = {}  # the number of each table's record that the target is known to have
+        self._arrived: dict[str, int] = {}  # by table, the number of the record that the target has
         self._publishing = threading.Lock()  # or an older record could arrive after a newer one
         self._has_database = False  # as far as is known
 
@@ -88,9 +85,8 @@ class _JournalInTarget(Journal):
             self.notes[:] = [_UNSTORED]
 
     def claim(self, names: Sequence[str]) -> None:
+        new = {name.lower() for name in names} - self.claimed
         super().claim(names)
-        new = {name.lower() for name in names} - self._claimed
-        self._claimed |= new
         with self._as_permitted():
             self._locks.append(self._executor.retrying(self._target.lock, new, this_run()))
         self.fetch({*new, *map(incoming_name, new)})

@@ -1,7 +1,7 @@
 """This reads where one table stands: what the journal says of it, and what the target has."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct, structs
@@ -150,26 +150,24 @@ class TableState(Struct, frozen=True, eq=False, dict=True):
         return left
 
 
-def read_state(
-    database: Journal,
-    target: Target | None,
-    executor: Executor,
-    name: str,
-    suffix: str = "",
-    absent: Container[tuple[str, str]] = (),
-) -> TableState:
-    """Look a table up in the journal and the target. `suffix` names its database if the journal does not.
+def read_states(
+    database: Journal, target: Target | None, executor: Executor, places: Sequence[tuple[str, str]]
+) -> list[TableState]:
+    """Look tables up in the journal and the target. A table's record overrides the database given here."""
+    states = [TableState.of(TableJournal(database, name), None) for _, name in places]
+    recorded = [state.record.design if state.record else None for state in states]
+    places = [(own.database, own.name) if own else place for own, place in zip(recorded, places, strict=True)]
+    for number, found in enumerate(executor.retrying(target.describe_each, places) if target else ()):
+        if found and (own := recorded[number]) and found.scheme.engine == "PKEY" and not found.primary_key:
+            found = replace(found, primary_key=own.primary_key)  # a server may hide a composite key
+        states[number] = replace(states[number], existing=found)
+    return states
 
-    `absent` has the database and name of tables that the target is known to lack.
-    """
-    state = TableState.of(TableJournal(database, name), None)
-    recorded = state.record and state.record.design
-    place = (recorded.database, recorded.name) if recorded else (suffix, name)
-    is_absent = not recorded and place in absent  # a recorded table may since have been swapped in
-    existing = executor.retrying(target.describe, *place) if target and not is_absent else None
-    if existing and recorded and existing.scheme.engine == "PKEY" and not existing.primary_key:
-        existing = replace(existing, primary_key=recorded.primary_key)  # a server may hide a composite key
-    return replace(state, existing=existing)
+
+def read_state(
+    database: Journal, target: Target, executor: Executor, name: str, suffix: str = ""
+) -> TableState:
+    return read_states(database, target, executor, [(suffix, name)])[0]
 
 
 def place_of(target: Target, design: TableDesign) -> str:

@@ -174,11 +174,12 @@ def spill(
     durable: bool,
     is_quiet: bool = False,
     held: Container[int] = (),
+    tables: int = 0,
 ) -> Iterator[tuple[int, list[tuple[SliceRange, Spilled]]]]:
     """Spill each job's ranges into its folder, and yield the finished ones in order.
 
     Each comes with the position of its job. With `is_quiet`, progress is left to another phase. The jobs at
-    the `held` positions keep their rows in `executor.held`.
+    the `held` positions keep their rows in `executor.held`. `tables` counts those of the whole command.
     """
     tasks = tasks_for([ranges for _, ranges, _ in jobs])
     if tasks and not is_quiet:
@@ -187,7 +188,8 @@ def spill(
     wholes = (slice_range for _, ranges, _ in jobs for slice_range in ranges)
     total = Spilled()
     # The journal's commit then keeps a small table's rows, which spares it a file and two flushes.
-    room = min(SMALL_BYTES, _MOST_EMBEDDED_BYTES // len(jobs)) if len(jobs) >= MANY_TABLES else 0
+    tables = max(tables, len(jobs))
+    room = min(SMALL_BYTES, _MOST_EMBEDDED_BYTES // tables) if tables >= MANY_TABLES else 0
     rooms = [room if are_small(ranges) else 0 for _, ranges, _ in jobs]
     # Flushing here keeps the workers busy meanwhile. Only its own machine can flush a file.
     flushes_here = durable and executor.is_local

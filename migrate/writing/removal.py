@@ -1,5 +1,7 @@
 """These steps clear scopes, drop tables and end an overwrite with its swap. Each is safe to kill."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from ddbmigrate.connectors.target import Target
@@ -19,18 +21,14 @@ def outgoing_name(name: str) -> str:
     return f"{name}_outgoing"
 
 
-def finish_removals(target: Target, executor: Executor, database: Journal, name: str) -> None:
-    """Wait out removals that were cut off, and end a swap that was begun.
-
-    Call it before looking at a table.
-    """
-    if database.is_private:
-        return
-    incoming = TableJournal(database, incoming_name(name))
-    for journal in (TableJournal(database, name), incoming):
-        executor.retrying(fence_removals, journal, target)
-    if (record := incoming.record()) and record.phase == "swapping":
-        swap(target, executor, incoming)
+def finish_removals(target: Target, executor: Executor, database: Journal, names: Sequence[str]) -> None:
+    """Before a look at these tables, wait out removals that were cut off, and end swaps that were begun."""
+    for name in () if database.is_private else names:
+        incoming = TableJournal(database, incoming_name(name))
+        for journal in (TableJournal(database, name), incoming):
+            executor.retrying(fence_removals, journal, target)
+        if (record := incoming.record()) and record.phase == "swapping":
+            swap(target, executor, incoming)
 
 
 def written_scopes(state: TableState) -> set[Key | None]:

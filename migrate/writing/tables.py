@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import count
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from ddbmigrate.connectors.target import Target
 from ddbmigrate.journal.records import PendingWrite
@@ -167,67 +167,51 @@ def _make_tables(target: Target, executor: Executor, pending: _Pending) -> dict[
         with database.transaction(durable=True):
             for table in new:
                 table.journal.set_phase("creating")
-    designs = {}
-    if len(new) >= MANY_TABLES:
-        designs = _make_together(target, executor, {t: scopes for t, scopes in pending.items() if t in new})
-        with database.transaction():
-            for table, design in designs.items():
-                _record_as_ready(table, design)
+    for awaits_rows in (True, False):
+        some = [t for t in pending if t in new and awaits_rows == _has_spilled_rows(pending[t])]
+        _create(target, executor, [table.plan.design for table in some], awaits_rows)
+    designs, schemes = {}, dict[str, Scheme]()
     for table, scopes in pending.items():
-        if table not in designs:
-            designs[table] = executor.retrying(_make_ready, target, table, list(scopes), new)
-            _record_as_ready(table, designs[table])
+        design = table.plan.design
+        if table.exists:
+            design = executor.retrying(_brought_up_to, target, design, scopes)
+        elif design.levels:
+            scheme = schemes.get(design.database) or executor.retrying(target.scheme, design.database)
+            real = replace(design, scheme=scheme or design.scheme)
+            design = executor.retrying(_with_partitions, target, design, scopes, real)
+            schemes[design.database] = design.scheme
+        designs[table] = design
+    with database.transaction():
+        for table, design in designs.items():
+            record = table.journal.record()
+            assert record is not None
+            table.journal.save(replace(record, design=design, phase="writing"))
     database.publish()
     return designs
 
 
-def _make_together(target: Target, executor: Executor, pending: _Pending) -> dict[TableWrite, TableDesign]:
-    """Make many new tables ready in few requests, and return their designs."""
-    places = {(table.plan.design.database, table.plan.design.name): table.plan.design for table in pending}
-    awaits_rows = all(any(w.blocks for writes in own.values() for w in writes) for own in pending.values())
+def _has_spilled_rows(scopes: Mapping[Key | None, Sequence[PendingWrite]]) -> bool:
+    return any(write.blocks for writes in scopes.values() for write in writes)
+
+
+def _create(target: Target, executor: Executor, designs: list[TableDesign], awaits_rows: bool) -> None:
     tries = count()
 
     def create() -> None:
-        missing = target.missing(list(places)) if next(tries) else places  # The last try may have made some.
-        target.create(*(places[place] for place in places if place in missing), awaits_rows=awaits_rows)
+        places = [(design.database, design.name) for design in designs] if next(tries) else []
+        made = {real.name for real in target.describe_each(places) if real}  # by the last try
+        target.create(*(design for design in designs if design.name not in made), awaits_rows=awaits_rows)
 
-    log.info("creating %d tables in %s", len(places), target.address)
-    executor.retrying(create)
-    designs, schemes = {}, dict[str, Scheme]()
-    for table, scopes in pending.items():
-        design = table.plan.design
-        if design.levels:
-            scheme = schemes.get(design.database) or executor.retrying(target.scheme, design.database)
-            assert scheme is not None
-            design = executor.retrying(
-                _with_partitions, target, design, scopes, replace(design, scheme=scheme)
-            )
-            schemes[design.database] = design.scheme
-        designs[table] = design
-    return designs
-
-
-def _record_as_ready(table: TableWrite, design: TableDesign) -> None:
-    record = table.journal.record()
-    assert record is not None
-    table.journal.save(structs.replace(record, design=design, phase="writing"))
-
-
-def _make_ready(
-    target: Target, table: TableWrite, keys: list[Key | None], untried: set[TableWrite]
-) -> TableDesign:
-    """Bring the table up to the plan's design, with a partition for every scope. It is safe to repeat.
-
-    The `untried` tables did not exist, and no attempt has been made to create them.
-    """
-    design = table.plan.design
-    real = None if table in untried else target.describe(design.database, design.name)
-    untried.discard(table)
-    if real is None:
+    for design in designs:
         log.info("creating %s", place_of(target, design))
-        target.create(design)
-        real = target.describe(design.database, design.name) if design.levels else design
-        assert real is not None
+    if designs:
+        executor.retrying(create)
+
+
+def _brought_up_to(target: Target, design: TableDesign, keys: Iterable[Key | None]) -> TableDesign:
+    """Give an older table the design's columns, and a partition for every scope. It is safe to repeat."""
+    if (real := target.describe(design.database, design.name)) is None:
+        raise StateError("it was dropped during this run", place_of(target, design), "Run the command again.")
     if missing := [column for column in design.columns if column.name not in real.types]:
         target.add_columns(real, missing)
     return _with_partitions(target, design, keys, real)

@@ -56,6 +56,35 @@ def test_every_table_arrives_and_a_second_run_adds_nothing(source, destination):
     assert ddbmigrate.verify(source, destination.address).exit_code == 0
 
 
+def test_a_sync_mends_the_changed_tables_and_passes_a_damaged_one(source, server, tmp_path):
+    destination = ServerDestination(server)
+    ddbmigrate.load(source, destination.address)
+    with closing(sqlite3.connect(tmp_path / "many.db")) as database, database:
+        database.executescript(
+            "INSERT INTO t02 VALUES (50, 'new'); INSERT INTO t07 VALUES (60, 'new');"
+            "UPDATE t04 SET note = 'other' WHERE id = 1; DELETE FROM t09 WHERE id = 0"
+        )
+    server.insert(destination.database_of("t05"), "t05", {"id": [70], "note": ["theirs"]})
+    result = ddbmigrate.sync(source, destination.address)
+    assert {table.name: table.written for table in result.tables if table.written} == dict.fromkeys(
+        ["t02", "t04", "t07"], 1
+    )
+    assert [table.name for table in result.tables if table.error] == ["t05", "t09"]
+    assert held(destination) == IDS | {
+        "t02": [0, 1, 2, 50],
+        "t05": [*IDS["t05"], 70],
+        "t07": [*IDS["t07"], 60],
+    }
+    assert sorted(destination.values("t04", "note")) == ["confidential"] * 4 + ["other"]
+
+
+def test_tables_that_exist_are_described_together(source, server):
+    ddbmigrate.load(source, server.url("db"))
+    before = len(server.scripts())
+    assert ddbmigrate.verify(source, server.url("db")).exit_code == 0
+    assert len([script for script in server.scripts()[before:] if "schema(loadTable" in script]) == 1
+
+
 def test_small_files_arrive(tmp_path, destination):
     (folder := tmp_path / "files").mkdir()
     for name, ids in IDS.items():

@@ -125,6 +125,18 @@ def test_many_tables_share_a_connection(new_database, route):
         assert int(database.run(logins).split()[1]) - before < 6
 
 
+def test_a_sync_compares_small_tables_in_one_snapshot(new_database, tmp_path):
+    database = new_database("mysql")
+    database.run("".join(f"CREATE TABLE t{n} (n integer, note text);" for n in range(12)))
+    ddbmigrate.load(database.address, tmp_path)
+    database.run("INSERT INTO t3 VALUES (1, 'a'); INSERT INTO t8 VALUES (2, 'b')")
+    begun = "SHOW GLOBAL STATUS LIKE 'Com_begin'"
+    before = int(database.run(begun).split()[1])
+    tables = ddbmigrate.sync(database.address, tmp_path, jobs=1).tables
+    assert {table.name: table.written for table in tables if table.written} == {"t3": 1, "t8": 1}
+    assert int(database.run(begun).split()[1]) - before == 1
+
+
 @pytest.mark.parametrize("route", ["mysql", "mysql-odbc"])
 def test_mysql_comments_labels_hidden_columns_and_broken_views(new_database, route):
     database = new_database(route)

@@ -6,7 +6,7 @@ from ddbmigrate.connectors.streams.columns import envelope_types
 from ddbmigrate.connectors.streams.feed import VALUE, Feed, Listening
 from ddbmigrate.jobs.feed.batches import BatchSource
 from ddbmigrate.jobs.selection import select_tables
-from ddbmigrate.jobs.table_load import TableLoad, look_up, plan_loads
+from ddbmigrate.jobs.table_load import TableLoad, plan_loads
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.design import TableDesign
 from ddbmigrate.mappings.errors import UsageError
@@ -90,8 +90,7 @@ def plan_feed(
     """Plan a feed's table. `points` is the field that goes to an IOTANY column, and is planned as text."""
     own = replace(session, origins=[source])
 
-    def prepare(asked: TableRequest) -> tuple[TableRequest, TableState]:
-        state = look_up(own, asked)
+    def prepare(asked: TableRequest, state: TableState) -> tuple[TableRequest, TableState]:
         if state.record and state.existing is None and state.record.was_made:
             listening.note("the table was gone, with the rows that it had; it is made anew")
             state.journal.set_phase("creating")

@@ -138,9 +138,7 @@ def _compare(
 def _merge_findings(session: Session, load: TableLoad, found: Reconciled) -> list[Finding]:
     """Check the keys of compared ranges. Only rows that are added to an untouched table can meet its own."""
     source, change = found.source, found.change
-    replaces = any(edit.removal for edit in change.scopes.values()) or any(
-        read.present for read in change.slices
-    )
+    replaces = change.removes_rows or any(read.present for read in change.slices)
     # An upsert is meant to replace the rows of earlier runs.
     earlier = {each.place for each in load.slices.known.values() if load.plan.settings.mode == "upsert"}
     ranges = [

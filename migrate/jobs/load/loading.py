@@ -17,7 +17,7 @@ from ddbmigrate.jobs.reconcile.copies import leave_out_copies
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.snapshot import Snapshot
 from ddbmigrate.jobs.spill_limit import SpillRoom, sampling
-from ddbmigrate.jobs.table_load import TableLoad, absent_tables, plan_loads
+from ddbmigrate.jobs.table_load import TableLoad, plan_loads
 from ddbmigrate.journal.change import TooManyRejects, enqueue
 from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.losses import Loss
@@ -83,10 +83,9 @@ def run_loads(
 
     room = SpillRoom(session, _with_rate_limit(requests, options.rate_limit))
     requests = room.requests if session.journal.is_private else list(map(sampling, room.requests))
-    absent = absent_tables(session, requests)
 
-    def prepared(request: TableRequest) -> tuple[TableRequest, TableState]:
-        request, state = locate(session, request, absent)
+    def prepared(request: TableRequest, state: TableState) -> tuple[TableRequest, TableState]:
+        request, state = locate(session, request, state)
         if session.journal.is_private and state.journal.name in dropped:
             request, state = replace(request, replaces_rows=False), replace(state, existing=None)
         if snapshot.covers(request):

@@ -9,7 +9,7 @@ from ddbmigrate.jobs.load.preparing import locate
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.reconcile.sides import TargetSide, read_sources
 from ddbmigrate.jobs.reconcile.target_filter import TargetFilter
-from ddbmigrate.jobs.table_load import TableLoad
+from ddbmigrate.jobs.table_load import TableLoad, look_up
 from ddbmigrate.journal.change import Removal, ScopeEdit
 from ddbmigrate.journal.state import TableState, place_of
 from ddbmigrate.mappings.design import Key
@@ -95,7 +95,7 @@ def restart(
     """
     target, executor, is_dry = session.target, session.executor, session.journal.is_private
     states, removals, unasked = [], [], []
-    for request, state in (locate(session, request) for request in requests):
+    for request, state in (locate(session, *pair) for pair in look_up(session, requests)):
         if state.record and state.existing:
             place, is_ours = place_of(target, state.existing), state.record.made_by_us
             state = recover(target, executor, state, before_repair=True)

@@ -1,9 +1,6 @@
 """Before a load is planned, this finds its target table and checks it against the journal."""
 
-from collections.abc import Container
-
 from ddbmigrate.jobs.load.streaming import start_again
-from ddbmigrate.jobs.table_load import look_up
 from ddbmigrate.journal.change import Change, enqueue
 from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.records import SourceRecord
@@ -19,11 +16,8 @@ from ddbmigrate.writing.counts import check_counts, target_counts
 from ddbmigrate.writing.recovery import put_back_saved_rows, recover
 
 
-def locate(
-    session: Session, request: TableRequest, absent: Container[tuple[str, str]] = ()
-) -> tuple[TableRequest, TableState]:
+def locate(session: Session, request: TableRequest, state: TableState) -> tuple[TableRequest, TableState]:
     """Find the table that the rows go to. For an overwrite, that is usually a new one beside the old."""
-    state = look_up(session, request, absent)
     request, old = replace(request, digest=continuity.request_digest(request)), state.existing
     if request.mode != "overwrite" or old is None or _continues(session, request, state):
         return request, state

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 
 import numpy as np
@@ -22,7 +22,7 @@ from ddbmigrate.mappings.errors import StateError
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import MAX_EXAMPLES
-from ddbmigrate.pipeline.inputs import SliceRange
+from ddbmigrate.pipeline.inputs import SliceRange, are_small
 from ddbmigrate.pipeline.multisets import hashes_of, masked
 from ddbmigrate.pipeline.spill import rows_in
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, SOURCE_ROW, scope_name
@@ -55,10 +55,9 @@ class Comparison(Struct, frozen=True, eq=False, dict=True):
         executor, row_key = differ.source.executor, load.plan.row_key
 
         def diffs_of(chosen: list[Key | None]) -> dict[Key | None, ScopeDiff]:
-            found = executor.map_retrying(
-                lambda key: differ.diff(key, durable=load.journal.is_durable), chosen
-            )
-            return dict(zip(chosen, found, strict=True))
+            diff = partial(executor.retrying, partial(differ.diff, durable=load.journal.is_durable))
+            each = executor.map_small if are_small(load.request.ranges) else executor.map
+            return dict(zip(chosen, each(diff, chosen), strict=True))
 
         diffs = diffs_of(list(dict.fromkeys(keys)))
         others = [key for key in elsewhere if key not in diffs]

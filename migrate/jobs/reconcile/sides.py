@@ -138,7 +138,8 @@ def read_sources(
         (load.plan, [r for r in ranges if spills_all or not is_direct(load.plan, r)], load.journal.folder)
         for load, ranges in jobs
     ]
-    for job, finished in spill(to_spill, session.executor, durable=not session.journal.is_private):
+    durable, tables = not session.journal.is_private, len(session.journal.claimed)
+    for job, finished in spill(to_spill, session.executor, durable=durable, tables=tables):
         spilled[job].update(finished)
     stop_if_undecided(
         (f for found in spilled for each in found.values() for f in each.tally.findings), remedy

@@ -1,21 +1,27 @@
 """A pass over a live source applies the changes that the source lists, or else compares every row."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec import structs
 
 from ddbmigrate.connectors.changes import ROUND_ENDED, Checkpoint, NeedsComparing, Tracker
 from ddbmigrate.jobs.load.preparing import compares_whole
+from ddbmigrate.jobs.snapshot import Snapshot
 from ddbmigrate.jobs.sync import listed_changes
 from ddbmigrate.jobs.sync.jobs import Job, SyncOptions, stopping_only
 from ddbmigrate.jobs.sync.loading import load_tables
-from ddbmigrate.jobs.sync.reconciling import reconcile
+from ddbmigrate.jobs.sync.reconciling import compare, mend
 from ddbmigrate.jobs.sync.table_sync import TableSync
+from ddbmigrate.jobs.table_load import look_up
+from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.errors import UsageError
+from ddbmigrate.pipeline.inputs import are_small
 from ddbmigrate.planning.matching import match_slices
 from ddbmigrate.session import Session
 
 _COMPARED = "all rows compared"
+_SMALL_TABLES = 100  # that share a snapshot, which takes longer than reading one of them
 
 
 def sync_live(session: Session, jobs: Sequence[Job], options: SyncOptions) -> None:
@@ -30,15 +36,22 @@ def sync_live(session: Session, jobs: Sequence[Job], options: SyncOptions) -> No
             methods[table] = _choose(table, tables)
     first = {table: method for table, method in methods.items() if table.result.method == "first load"}
     _load_first(session, first, options)
-    ready = []
-    for table in (table for table in methods if table not in first):
+    known, states, ready, compared = [table for table in methods if table not in first], {}, [], {}
+    with stopping_only([]):  # After an error each table is looked up alone, which finds those at fault.
+        states = dict(look_up(session, [table.asked for table in known]))
+    for table in known:
         with stopping_only([table.result]):
-            if _catch_up(table):
+            if _catch_up(table, states.get(table.asked)):
                 methods[table] = _resume(table, methods[table])
                 ready.append(table)
     for table in ready:
         with stopping_only([table.result]):
-            _follow(table, methods[table])
+            if not _follow(table, methods[table]):
+                compared[table] = methods[table]
+    small = [table for table in compared if are_small(table.load.request.all_ranges())]
+    groups = [small[start : start + _SMALL_TABLES] for start in range(0, len(small), _SMALL_TABLES)]
+    for group in [*groups, *([table] for table in compared if table not in small)]:
+        _reconcile(session, {table: compared[table] for table in group})
 
 
 def _choose(table: TableSync, tables: Sequence[TableSync]) -> Tracker | None:
@@ -56,19 +69,22 @@ def _choose(table: TableSync, tables: Sequence[TableSync]) -> Tracker | None:
     return method
 
 
-def _start(table: TableSync, method: Tracker | None) -> Callable[[], Checkpoint]:
-    """Prepare for every row to be read, and return the function to call once they are written."""
-    if method is None:
-        return lambda: Checkpoint({ROUND_ENDED: table.started}, _COMPARED)
-    return table.session.executor.retrying(method.start, table.source.fetched_columns)
+def _start_each(tables: dict[TableSync, Tracker | None]) -> dict[TableSync, Callable[[], Checkpoint]]:
+    """Prepare for every row to be read, and return the function to call once a table's are written."""
+    starts: dict[TableSync, Callable[[], Checkpoint]] = {}
+    for table, method in tables.items():
+        with stopping_only([table.result]):
+            if method:
+                starts[table] = table.session.executor.retrying(method.start, table.source.fetched_columns)
+            else:
+                starts[table] = partial(Checkpoint, {ROUND_ENDED: table.started}, _COMPARED)
+    return starts
 
 
 def _load_first(session: Session, tables: dict[TableSync, Tracker | None], options: SyncOptions) -> None:
-    starts = {}
-    for table, method in tables.items():
-        with stopping_only([table.result]):
-            table.journal.remove_copies()  # a killed run left them, before this start
-            starts[table] = _start(table, method)
+    for table in tables:
+        table.journal.remove_copies()  # a killed run left them, before this start
+    starts = _start_each(tables)
     load_tables(session, [(table.result, table.asked) for table in starts], options)
     for table, checkpoint in starts.items():
         if table.result.error:
@@ -77,12 +93,12 @@ def _load_first(session: Session, tables: dict[TableSync, Tracker | None], optio
             listed_changes.save(table, checkpoint)
 
 
-def _catch_up(table: TableSync) -> bool:
+def _catch_up(table: TableSync, state: TableState | None) -> bool:
     """Finish what an earlier run left, and plan the table.
 
     Return False if it can go no further in this pass.
     """
-    request, state = table.prepare()
+    request, state = table.prepare(state)
     match, is_whole = match_slices(request, state), compares_whole(request, state)
     has_other_columns = any(
         s.source_types != state.sources[s.place].source_types
@@ -118,7 +134,8 @@ def _resume(table: TableSync, method: Tracker | None) -> Tracker | None:
     return method
 
 
-def _follow(table: TableSync, method: Tracker | None) -> None:
+def _follow(table: TableSync, method: Tracker | None) -> bool:
+    """Apply the changes that the tracker lists. Return False if every row must be compared instead."""
     result = table.result
     if method and not table.options.reconcile:
         try:
@@ -126,10 +143,22 @@ def _follow(table: TableSync, method: Tracker | None) -> None:
                 raise NeedsComparing("no position is recorded for the rows that it has")
             result.method = method.name
             listed_changes.bring_changes(table, method)
-            return
+            return True
         except NeedsComparing as reason:
             result.notes.append(f"every row is compared this once, since {reason}")
     result.method = "reconcile"
-    checkpoint = _start(table, method)
-    found = reconcile(table)
-    listed_changes.save(table, checkpoint, listed_changes.held_by(table, method, found) if method else None)
+    return False
+
+
+def _reconcile(session: Session, tables: dict[TableSync, Tracker | None]) -> None:
+    """Compare the tables at one moment, so that a row whose key changes is read once. Then mend them."""
+    starts, differences = _start_each(tables), {}
+    with Snapshot([table.load.request for table in starts], session.executor.jobs):
+        for table in starts:
+            with stopping_only([table.result]):
+                differences[table] = compare(table)
+    for table, found in differences.items():
+        with stopping_only([table.result]):
+            mend(table, found)
+            held = listed_changes.held_by(table, method, found) if (method := tables[table]) else None
+            listed_changes.save(table, starts[table], held)

@@ -3,7 +3,6 @@
 from ddbmigrate.jobs.load.checks import merge_findings
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.reconcile.whole_table import reconcile_table
-from ddbmigrate.jobs.snapshot import Snapshot
 from ddbmigrate.jobs.spill_limit import SpillRoom
 from ddbmigrate.jobs.sync.outcome import rejected_rows, tell
 from ddbmigrate.jobs.sync.table_sync import TableSync
@@ -13,20 +12,25 @@ from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, add_up, stop_if_undeci
 from ddbmigrate.writing.tables import write_tables
 
 
-def reconcile(table: TableSync) -> Reconciled:
+def compare(table: TableSync) -> Reconciled:
     session = table.session
     room = SpillRoom(session, [table.load.request])
     (request,) = room.requests
-    with Snapshot([request], session.executor.jobs):  # so that a row whose key changes is read once
-        table.plan_for(room.fit(replace(request, ranges=request.all_ranges())))
-        load, ranges = table.load, table.load.request.ranges
-        merged = merge_findings(session, load, ranges, are_new=False)
-        stop_if_undecided(merged, NOTHING_WRITTEN)
-        found = reconcile_table(session, load, ranges, table.decision)
+    table.plan_for(room.fit(replace(request, ranges=request.all_ranges())))
+    load, ranges = table.load, table.load.request.ranges
+    merged = merge_findings(session, load, ranges, are_new=False)
+    stop_if_undecided(merged, NOTHING_WRITTEN)
+    found = reconcile_table(session, load, ranges, table.decision)
+    return replace(found, findings=add_up([*merged, *found.findings]))
+
+
+def mend(table: TableSync, found: Reconciled) -> None:
+    """Write what `compare` has found, and enter it in the table's result."""
+    session, load = table.session, table.load
     before = rejected_rows(rejects for _, rejects in load.journal.rejects())
     after = rejected_rows(rejects for read in found.change.slices for rejects in read.tally.rejects)
     if not table.options.dry_run:
-        with load.journal.transaction(durable=True):
+        with load.journal.transaction(durable=found.change.removes_rows):
             ids = enqueue(load.journal, found.change)
             table.record(None)  # until the rows are written, the target is not as any progress describes it
         write = load.to_write(dict(zip(ids, found.ranges, strict=True)))
@@ -35,6 +39,5 @@ def reconcile(table: TableSync) -> Reconciled:
     old = (load.state.existing or load.plan.design).types
     notes = [f"column {name} is new, and was added" for name in load.plan.design.names if name not in old]
     table.result.notes += [*notes, *found.notes]
-    findings, losses = add_up([*merged, *found.findings]), load.decision().news(found.losses)
-    tell(table, found.added + found.inexact, (after - before).total(), findings, losses)
-    return found
+    losses = load.decision().news(found.losses)
+    tell(table, found.added + found.inexact, (after - before).total(), found.findings, losses)

@@ -8,7 +8,7 @@ from typing import Any
 from ddbmigrate.connectors.changes import ROUND, ROUND_ENDED, Progress
 from ddbmigrate.jobs.load.preparing import locate, prepare
 from ddbmigrate.jobs.sync.jobs import SyncOptions
-from ddbmigrate.jobs.table_load import TableLoad, plan_loads
+from ddbmigrate.jobs.table_load import TableLoad, look_up, plan_prepared
 from ddbmigrate.journal.losses import Decision
 from ddbmigrate.journal.records import Position
 from ddbmigrate.journal.state import TableState
@@ -89,9 +89,10 @@ class TableSync:
                 self.source.place, self.position, is_news=_gist(before) != _gist(self.position)
             )
 
-    def prepare(self) -> tuple[TableRequest, TableState]:
-        """Check the table against its journal, reading no row."""
-        return prepare(self.session, *locate(self.session, self.asked))
+    def prepare(self, state: TableState | None = None) -> tuple[TableRequest, TableState]:
+        """Check the table against its journal, reading no row. Its `state` may have been looked up."""
+        state = state or look_up(self.session, [self.asked])[0][1]
+        return prepare(self.session, *locate(self.session, self.asked, state))
 
     def plan(self, request: TableRequest, state: TableState) -> None:
         """Plan the table for the source as it is now.
@@ -105,12 +106,12 @@ class TableSync:
                 each, copies=Copies(copies, False), table=replace(each.table, slices=slices[each.place])
             )
         )
-        (self.load,) = plan_loads(self.session, [request], lambda _: (request, state))
+        self.load = plan_prepared(self.session, request, state)
         self.source = self.load.request.inputs[0]
 
     def plan_for(self, request: TableRequest) -> None:
         """Plan again for the rows that a request names, whose values may need new RANGE partitions."""
-        (self.load,) = plan_loads(self.session, [request], lambda _: (request, self.load.state))
+        self.load = plan_prepared(self.session, request, self.load.state)
 
     def unchanged_column(self, name: str) -> ColumnPlan | None:
         """Return the target's column that holds this one of the source, unless a rule changes it."""

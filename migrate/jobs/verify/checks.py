@@ -18,7 +18,7 @@ from ddbmigrate.pipeline.checking import check_rows
 from ddbmigrate.pipeline.conversion import Tally
 from ddbmigrate.pipeline.executor import Executor, Task
 from ddbmigrate.pipeline.findings import stop_if_undecided
-from ddbmigrate.pipeline.inputs import SliceRange, tables_of
+from ddbmigrate.pipeline.inputs import SliceRange, are_small, tables_of
 from ddbmigrate.pipeline.multisets import count_rows, without
 from ddbmigrate.pipeline.spill import known_scope
 from ddbmigrate.pipeline.table_plan import scope_name
@@ -38,6 +38,7 @@ def compare_scopes(
                 executor.retrying, _compare_whole, source.only(key), target.only(key), key, executor.scratch
             ),
             tables_of(source.direct(key)),
+            are_small(source.by_scope.get(key, ())),
         )
         for source, target, key in scopes
     )

@@ -20,7 +20,7 @@ from ddbmigrate.jobs.reconcile.whole_table import columns_to_mend
 from ddbmigrate.jobs.scope import scope_of
 from ddbmigrate.jobs.selection import select_tables
 from ddbmigrate.jobs.spill_limit import SpillRoom
-from ddbmigrate.jobs.table_load import TableLoad, look_up, plan_loads
+from ddbmigrate.jobs.table_load import TableLoad, plan_loads
 from ddbmigrate.jobs.verify.accounts import Expectation
 from ddbmigrate.jobs.verify.checked_table import CheckedTable, compared_scope, verified
 from ddbmigrate.jobs.verify.checks import CANNOT_COMPARE, compare_scopes, count_scopes, recheck_scope
@@ -72,7 +72,7 @@ def verify_tables(session: Session, options: VerifyOptions) -> tuple[Scope, list
             set_aside_damaged(session.state_folder)
         notes += _open_journal(session, requests, options.writes)
         loads = plan_loads(session, requests, prepare, lenient=True)
-    targets = list(executor.map(partial(Expectation.of, session), loads))
+    targets = list(executor.map_small(partial(Expectation.of, session), loads))
     targets = targets if options.writes else list(map(strict_if_foreign, loads, targets))
     tables = [_table(session, *pair, options.writes) for pair in zip(loads, targets, strict=True)]
     if options.quick:
@@ -99,9 +99,9 @@ def _open_journal(session: Session, requests: Sequence[TableRequest], writes: bo
 
 
 def _prepare(
-    session: Session, options: VerifyOptions, room: SpillRoom, asked: TableRequest
+    session: Session, options: VerifyOptions, room: SpillRoom, asked: TableRequest, state: TableState
 ) -> tuple[TableRequest, TableState]:
-    state = continuity.follow_moved_source(asked, look_up(session, asked))
+    state = continuity.follow_moved_source(asked, state)
     request, state = fitting.fit_to_existing(replace(asked, digest=continuity.request_digest(asked)), state)
     request = request if options.writes else with_loaded_columns(request, session.overrides)
     request = with_files(session, fitting.inherit_rules(request), state)
@@ -117,7 +117,7 @@ def _prepare(
         )
         state.journal.remove_copies()
         request = fitting.with_pinned_slices(request, state)
-    elif holder := session.journal.holders().get(state.journal.name):
+    elif holder := session.journal.holder(state.journal.name):
         notes.append(f"another run ({holder}) is writing it")
     used = {record.asked for record in state.slices}
     filters = [] if None in used else sorted(filter(None, used - {source.where for source in request.inputs}))

@@ -12,14 +12,15 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from ddbmigrate.connectors.files.charsets import is_utf8, marked_charset, named_charset
 from ddbmigrate.connectors.files.paths import COMPRESSED_NAME
+from ddbmigrate.connectors.source import Stamp
 from ddbmigrate.mappings.errors import MigrateError, SourceError, TransientError
 from ddbmigrate.mappings.records import replace
 
@@ -47,8 +48,7 @@ _MAGIC = re.compile(
 )
 
 
-@dataclass(frozen=True, eq=False)
-class DataFile:
+class DataFile(Struct, frozen=True, eq=False, dict=True):
     name: str  # relative to the source; it names the file's slice, and its extension tells the format
     path: str  # on `filesystem`
     size: int
@@ -57,7 +57,7 @@ class DataFile:
     archive: "DataFile | None" = None  # the one that it is a member of
     other_name: str | None = None  # under which a journal may know it
     volumes: tuple["DataFile", ...] = ()  # of a split archive
-    _first_seen: list[object] = field(default_factory=list, repr=False)  # of an object in a bucket
+    _first_seen: list[object] = []  # of an object in a bucket
 
     @classmethod
     def from_info(cls, filesystem: Any, info: Any, name: str) -> "DataFile":
@@ -86,6 +86,10 @@ class DataFile:
         """Return the time of change in seconds since 1970, or 0 where the version is not a time."""
         version = self.outermost.version
         return int(version) / 1e9 if version.isdecimal() else 0
+
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(f"{self.size}-{self.version}", self.modified)
 
     @property
     def stem(self) -> str:

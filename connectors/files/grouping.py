@@ -19,7 +19,7 @@ from ddbmigrate.connectors.files.patterns import Value, field_arrays
 from ddbmigrate.connectors.files.pieces import ROW_ID, Context, Part
 from ddbmigrate.connectors.files.scanning import look_at_each
 from ddbmigrate.connectors.files.sections import UNREADABLE, Sections
-from ddbmigrate.connectors.source import Recorded
+from ddbmigrate.connectors.source import Recorded, Stamp
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.names import unique_names
 from ddbmigrate.mappings.records import replace
@@ -50,6 +50,10 @@ class Group(Struct, eq=False, dict=True):
         """Return the values of each field of the paths, one to a file, and the files' names if asked."""
         fields = field_arrays([self.fields.get(part.file, {}) for part in self.parts], where)
         return fields | ({file_column: pa.array(list(self.numbers), pa.string())} if file_column else {})
+
+    @cached_property
+    def stamps(self) -> dict[str, Stamp]:
+        return {part.file.name: part.file.stamp for part in self.parts}
 
     @cached_property
     def numbers(self) -> dict[str, int]:

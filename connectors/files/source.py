@@ -218,9 +218,8 @@ class FileSource:
         }
 
     def stamps(self, name: str, afresh: Collection[str] = ()) -> dict[str, Stamp]:
-        own = {part.file.name: part.file for part in self._groups[self._place(name)[0]].parts}
-        files = self._unreadable(name) | own
-        return {name: Stamp(f"{file.size}-{file.version}", file.modified) for name, file in files.items()}
+        unreadable = {own: archive.stamp for own, archive in self._unreadable(name).items()}
+        return unreadable | self._groups[self._place(name)[0]].stamps
 
     def narrow(self, name: str, slices: Collection[str] | None) -> None:
         count = len(self._groups[self._place(name)[0]].parts)

@@ -59,7 +59,9 @@ def check_outside_lakes(folders: Iterable[str], names_in: Callable[[str], list[s
 
 def check_holds_no_lake(names: Iterable[str], where: str) -> None:
     """Refuse a list of files among which is a lake table's log."""
-    for name in names:
+    names = list(names)
+    together = "".join(names)  # which is searched many times as fast as each name
+    for name in names if any(f"{log}/" in together for log, _ in _LOGS.values()) else ():
         if match := _LOG_FILE.search(name):
             kind = next(kind for kind in _LOGS if match[kind])
             raise refusal(kind, posixpath.join(where, name[: match.start()]).rstrip("/"))

@@ -88,7 +88,7 @@ class SliceDetails(Struct, frozen=True, omit_defaults=True):
     families: Sample = ()
 
 
-class SliceRecord(Struct, frozen=True):
+class SliceRecord(Struct, frozen=True, gc=False):
     """This is one slice under one filter. No row of the source is in two of them."""
 
     id: int  # 0 until it is stored
@@ -123,7 +123,7 @@ class SliceRecord(Struct, frozen=True):
         return self.id if self.details.rank is None else self.details.rank
 
 
-class PendingWrite(Struct, frozen=True):
+class PendingWrite(Struct, frozen=True, gc=False):
     """These are the rows of one slice that go to one scope. Once it is done, it records their number.
 
     Without `blocks` they come straight from the source, and `position` is a row of the slice.

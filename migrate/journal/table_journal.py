@@ -8,7 +8,7 @@ import json
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import AbstractContextManager
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -165,13 +165,21 @@ class TableJournal:
         table_id = self.id_to_write() if is_news else self.id
         self.execute("REPLACE INTO positions VALUES (?, ?, ?, ?)", table_id, *source, _encode(position))
 
-    def slices(self) -> list[SliceRecord]:
-        rows = self.execute(f"SELECT id, {SLICE_COLUMNS} FROM parts WHERE table_id = ? ORDER BY id", self.id)
-        records = []
-        for *values, details in rows:
-            values.append(self.decode(details, SliceDetails) if details else NO_DETAILS)
-            records.append(SliceRecord(*values))
-        return records
+    def slices(self, chosen: Iterable[int] | None = None) -> list[SliceRecord]:
+        """Return the records with these ids, or all."""
+        statement = f"SELECT id, {SLICE_COLUMNS} FROM parts WHERE {self._among('id', chosen)} ORDER BY id"
+        return [
+            SliceRecord(*row[:-1], details=self.decode(row[-1], SliceDetails) if row[-1] else NO_DETAILS)  # type: ignore[misc]
+            for row in self.execute(statement, self.id)
+        ]
+
+    def _among(self, column: str, chosen: Iterable[int] | None) -> str:
+        """Return a condition on the table and its slices. The plus has SQLite search by the slices."""
+        return (
+            "table_id = ?"
+            if chosen is None
+            else f"+table_id = ? AND {column} IN ({','.join(map(str, chosen))})"
+        )
 
     def slice_names(self, source: SourceKey) -> list[str]:
         statement = "SELECT DISTINCT slice FROM parts WHERE table_id = ? AND source = ? AND source_table = ?"
@@ -186,10 +194,10 @@ class TableJournal:
     def pending_writes(self, key: Key | None) -> list[PendingWrite]:
         return self._writes("AND key = ? AND NOT is_done", json.dumps(key))
 
-    def written(self) -> Counter[int | None]:
-        """Count the rows written, by slice."""
-        statement = "SELECT part, sum(written) FROM shares WHERE table_id = ? AND written GROUP BY part"
-        return Counter(dict(self.execute(statement, self.id)))
+    def written(self, chosen: Iterable[int] | None = None) -> Counter[int | None]:
+        """Count the rows written of each slice with these ids, or of all."""
+        statement = f"SELECT part, sum(written) FROM shares WHERE {self._among('part', chosen)} AND written"
+        return Counter(dict(self.execute(f"{statement} GROUP BY part", self.id)))
 
     def _writes(self, condition: str, *values: object) -> list[PendingWrite]:
         # Rows that are put back go first, so that newer rows win where the engine merges.

@@ -240,10 +240,10 @@ def _check_arrival(
 ) -> int:
     """Check the source's counts against the journal's, and those against the target's. Return its rows."""
     journal = table.journal
-    written, record = journal.written(), journal.record()
-    for each in journal.slices():
+    written, record = journal.written(table.ranges), journal.record()
+    for each in journal.slices(table.ranges):
         accounted = written[each.id] + each.rejected + each.filtered
-        if each.id in table.ranges and (each.read != accounted or each.rows not in (None, each.read)):
+        if each.read != accounted or each.rows not in (None, each.read):
             problem = f"{each.name} has {each.rows or each.read:,} rows, and {accounted:,} are accounted for"
             raise StateError(problem, f"table {design.name}", REPAIR)
     mode = table.plan.settings.mode

@@ -1,6 +1,6 @@
 """These are the phases of a load, in order: plan, check, compare, ask, enqueue and write."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec import Struct, field
@@ -154,7 +154,7 @@ def _write(
         replace(each.load.to_write(ranges), is_partial=bool(each.streamed))
         for each, (ranges, _) in zip(work, queued, strict=True)
     ]
-    before = [_written(each.load, write.ranges) for each, write in zip(work, writes, strict=True)]
+    before = [write.journal.written(write.ranges).total() for write in writes]
     rate, outcomes = options.rate_limit, []
     written = write_tables(
         session.target, session.executor, writes, newest_first=options.newest_first, rows_per_second=rate
@@ -173,13 +173,9 @@ def _write(
                 outcomes.append(load_again(each.load.name))
                 continue
             ranges, findings = ranges | added, [*findings, *done.findings]
-        rows = sum(count for id_, count in done.journal.written().items() if id_ in ranges) - rows
+        rows = done.journal.written(ranges).total() - rows
         outcomes.append(_loaded(each, done, ranges.keys(), rows, add_up(findings)))
     return outcomes
-
-
-def _written(load: TableLoad, ranges: Mapping[int, SliceRange]) -> int:
-    return sum(rows for id_, rows in load.journal.written().items() if id_ in ranges)
 
 
 def _as_dry_run(decided: Decided) -> Loaded:

@@ -111,7 +111,8 @@ def prepare(session: Session, asked: TableRequest, state: TableState) -> tuple[T
             is_ours_alone=bool(record and record.made_by_us) and request.mode == "create",
             others_may_add=not is_resumed or request.mode == "upsert",
         )
-        state = state.reread()
+        if request.is_live or state.journal.scopes() != state.scopes:
+            state = state.reread()
     is_whole = compares_whole(request, state)
     if match.new or match.gone or is_whole:  # a comparison must see every row that is to stay
         state = put_back_saved_rows(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from functools import cached_property
 from itertools import dropwhile
 
 import msgspec
@@ -28,7 +29,7 @@ _LONGEST_SLEEP_SECONDS = 2.0
 _HALF_WRITTEN_SECONDS = 3600
 
 
-class Watch(Struct, eq=False):
+class Watch(Struct, eq=False, dict=True):
     """This watches one table of one source of files."""
 
     session: Session
@@ -42,9 +43,10 @@ class Watch(Struct, eq=False):
     waiting: dict[str, str] = {}  # with the reason
     vanished: list[str] = []
     checked: float = 0
+    _loaded: dict[str, None] = {}  # the slices that the journal had when the pass began, in order
     _seen: dict[str, str] = {}  # versions at the last complete pass
 
-    @property
+    @cached_property
     def place(self) -> tuple[str, str]:
         return self.session.key_of(self.source), self.chosen.source_name
 
@@ -53,10 +55,6 @@ class Watch(Struct, eq=False):
         return msgspec.json.encode(
             (without_deletions(self.chosen.settings), self.session.public_options)
         ).decode()
-
-    @property
-    def _loaded(self) -> set[str]:
-        return set(self.journal.slice_names(self.place))
 
     def look(self, *, trusts_versions: bool = True) -> None:
         """Find the slices that may have changed, opening none of their files."""
@@ -81,9 +79,9 @@ class Watch(Struct, eq=False):
             name for name, stamp in self.stamps.items() if self._seen.get(name) != stamp.version
         ]
         present = {*self.stamps, *(self.source.left_out(table) if isinstance(self.source, Inferring) else ())}
-        missing = (name for name in self.journal.slice_names(self.place) if name not in present)
+        self._loaded = dict.fromkeys(self.journal.slice_names(self.place))
         self.vanished = [
-            name for name in missing if not self.session.access.excludes(self.chosen.source_name, name)
+            name for name in self._loaded if not (name in present or access.excludes(table, name))
         ]
         if not self.candidates:
             check_marks(self.source, self.journal.sources().get(self.place), self.chosen.name)
@@ -128,14 +126,14 @@ class Watch(Struct, eq=False):
     @property
     def is_settling(self) -> bool:
         """Tell whether a new slice is still being written, which could be a vanished one under a new name."""
-        return bool(self.waiting.keys() - self._loaded)
+        return bool(self.waiting.keys() - self._loaded.keys())
 
     def _wanted(self) -> list[str]:
-        state, settled = TableState.of(self.journal, None), self.settled()
-        changed = {*self.ready(), *self.vanished}
-        own = [record for record in state.slices if record.source_key == self.place]
-        design = state.record and state.record.design
-        if design and (touched := [record for record in own if record.name in changed]):
+        changed, settled, table = {*self.ready(), *self.vanished}, self.settled(), self.journal.record()
+        if table and not self._loaded.keys().isdisjoint(changed):
+            state, design = TableState.of(self.journal, None), table.design
+            own = state.slices_of([self.place])
+            touched = [record for record in own if record.name in changed]
             by_file = SOURCE_FILE in design.names and not design.merge_key
             changed.update(
                 record.name
@@ -197,7 +195,7 @@ class Watch(Struct, eq=False):
         if not column or (where and beyond_partition(where, column) != beyond_partition(where, None)):
             return
         loaded = self._loaded
-        history = set(dropwhile(lambda name: name not in loaded, reversed(self.stamps))) - loaded
+        history = set(dropwhile(lambda name: name not in loaded, reversed(self.stamps))) - loaded.keys()
         unloaded = [
             source_slice.name
             for source_slice in table.slices

@@ -41,7 +41,7 @@ _RESULT_TYPES |= {"bytes": -3, "bytearray": -3, "UUID": -11}
 _SYSTEM_SCHEMAS = ("sys", "information_schema", "pg_catalog")
 _PRINTED_BYTES = 130  # enough for any number or time
 PRINTED_NUMBER = f"CAST({{}} AS VARCHAR({_PRINTED_BYTES}))"
-SYNTAX = Syntax(None)
+SYNTAX = Syntax(None, None)
 ONE_ROW_AFTER = "OFFSET {} ROWS FETCH NEXT 1 ROWS ONLY"
 
 

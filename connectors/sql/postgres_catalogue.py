@@ -35,11 +35,12 @@ SESSION = (
 )
 NOT_GRANTED = "Grant SELECT on the whole table, leave it out with --table, or name its columns in --query."
 
-# A partition's rows are read through its parent. A table that was never analysed has no row estimate.
+# A partition's rows are read through its parent. One that was never analysed is taken to have 100-byte rows.
 _TABLES = """SELECT c.oid::int8, n.nspname, n.nspname = current_schema(), c.relname, c.relkind,
   c.relhassubclass, s.rows::int8, s.size::int8
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
-  SELECT sum(nullif(p.reltuples, -1)) AS rows, sum(pg_table_size(p.oid)) AS size FROM pg_class p
+  SELECT sum(CASE WHEN p.reltuples > 0 THEN p.reltuples ELSE pg_relation_size(p.oid) / 100 END) AS rows,
+    sum(pg_table_size(p.oid)) AS size FROM pg_class p
   WHERE p.relkind <> 'p' AND p.oid = ANY (
     ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid) WHERE c.relkind = 'p') || c.oid)) s
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
@@ -76,7 +77,6 @@ _TYPE_NAMES = {
     "timestamp with time zone": "timestamptz",
 }
 TEXT_TYPES = {"character": "bpchar", "bpchar": "bpchar", "character varying": "text", "text": "text"}
-_TYPICAL_ROW_BYTES = 100
 _MICROSECONDS = "(CASE WHEN isfinite({0}) THEN (extract(epoch FROM {0}) * 1000000)::int8 END)"
 
 
@@ -146,7 +146,7 @@ def catalogue(
                 f"{only}{quoted(schema)}.{quoted(name)}",
                 tuple(columns[table]),
                 tuple(indexes[table]),
-                None if kind in "vf" else rows or (size or 0) // _TYPICAL_ROW_BYTES,
+                None if kind in "vf" else rows or 0,
                 size or 0,
                 is_versioned=kind != "f",
             )

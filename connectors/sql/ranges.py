@@ -12,8 +12,9 @@ from itertools import pairwise
 from msgspec import Struct
 
 from ddbmigrate.connectors.source import Slice
-from ddbmigrate.connectors.sql.relation import Ask, Column, KeyForm, Relation
+from ddbmigrate.connectors.sql.relation import Ask, Column, KeyForm, Relation, answer_or_none
 from ddbmigrate.mappings.errors import StateError
+from ddbmigrate.mappings.records import replace
 
 SLICE_BYTES = 48 << 20
 _LEAST_SLICE_BYTES = 256 << 10
@@ -22,6 +23,7 @@ _FEWEST_SLICES = 32  # of a table of some size, so that no reader is left with a
 SMALL_TABLE_BYTES = 8 << 20
 SMALL_TABLE_ROWS = 100_000
 _MOST_PAGES = 16  # of one range, if they are cut by counting ids, many of which may be missing
+_MEASURED_ROWS, _FEWEST_MEASURED_ROWS = 32, 256  # of a table, which otherwise is not worth the round trip
 WHOLE_TABLE = "all rows"
 
 Bound = list[str] | None  # a value for each key column; None is an open end
@@ -30,6 +32,7 @@ _INERT = re.compile(r"[0-9A-Fa-f:.+ -]*")
 
 class Syntax(Struct, frozen=True):
     one_row_after: str | None = "LIMIT 1 OFFSET {}"  # None where the database's way to skip rows is unknown
+    first_rows: str | None = "LIMIT {}"  # in no order; None likewise
     compares_rows: bool = False  # whether `(a, b) > (x, y)` uses an index
     row_hash: Callable[[Sequence[Column]], str] | None = None  # see `row_hashes`
     count: str = "COUNT(*)"
@@ -164,7 +167,19 @@ def _name(place: int, keys: KeyRange) -> str:
     return f"{names} {int(keys.after[0]) + 1 if keys.after else 'up'} to {keys.through[0]}"
 
 
+def _size_of_texts(relation: Relation, ask: Ask, syntax: Syntax) -> int:
+    """Estimate the bytes of a table's text from its first rows. A catalogue's size lags, or is compressed."""
+    texts = [column for column in relation.columns if column.described.rule.target.family in ("text", "blob")]
+    if not (texts and syntax.length and syntax.first_rows and (relation.rows or 0) >= _FEWEST_MEASURED_ROWS):
+        return 0
+    lengths = ", ".join(syntax.length.format(column.select) for column in texts)
+    first = syntax.first_rows.format(_MEASURED_ROWS)
+    found = answer_or_none(ask, f"SELECT {lengths} FROM {relation.origin} {first}") or []
+    return sum(int(size or 0) for row in found for size in row) * (relation.rows or 0) // max(len(found), 1)
+
+
 def slices_of(relation: Relation, ask: Ask, syntax: Syntax, most_bytes: int | None) -> tuple[Slice, ...]:
+    relation = replace(relation, size=max(relation.size, _size_of_texts(relation, ask, syntax)))
     size = min(max(most_bytes or SLICE_BYTES, _LEAST_SLICE_BYTES), SLICE_BYTES)
     size = min(size, max(relation.size // _FEWEST_SLICES, 2 * SMALL_TABLE_BYTES))
     rows, key = relation.rows or 0, relation.slicing_key

@@ -470,3 +470,19 @@ def test_a_sync_goes_on_from_a_streamed_load(new_database, on_stage, route, limi
     assert (table.method, table.written, table.removed) == ("cursor", 2, 3)
     assert_same(database, on_stage)
     assert not ddbmigrate.sync(database.address, on_stage.address).has_news
+
+
+@pytest.mark.parametrize("route", ["mysql", "postgresql", "sqlite"])
+def test_the_limit_holds_where_the_catalogue_understates_a_table(
+    new_database, on_stage, tmp_path, monkeypatch, route
+):
+    """MySQL's size lags behind an insert, PostgreSQL's is compressed, and SQLite has none."""
+    database, watcher = new_database(route), DiskWatcher(tmp_path, monkeypatch)
+    text = "hex(zeroblob(10000))" if route == "sqlite" else "repeat('x', 20000)"
+    database.run(
+        f"""CREATE TABLE t (id integer PRIMARY KEY, body text NOT NULL);
+        INSERT INTO t SELECT n, {text} FROM {database.numbers(2000)}"""
+    )
+    ddbmigrate.load(database.address, on_stage.address, spill_limit=4_000_000, progress=watcher)
+    assert on_stage.values("t", "id") == list(range(1, 2001))
+    assert 0 < watcher.most <= 4_000_000

@@ -18,7 +18,7 @@ _STOPPED = "{} stopped: {}"
 def show_sync(screen: Screen, result: "SyncResult") -> str:
     changed = [found for found in result.tables if screen.is_verbose or not _is_idle(found, result.dry_run)]
     if not changed:
-        return _idle(screen, result)
+        return _idle(result)
     summary = shortening.short_table(
         screen,
         ("table", "by", "written", "removed", "rejected", "position", "lag", ""),
@@ -72,7 +72,7 @@ def _is_idle(found: "SyncedTable", is_dry_run: bool) -> bool:
     return not (any(slices) or any(events) or is_told)
 
 
-def _idle(screen: Screen, result: "SyncResult") -> str:
+def _idle(result: "SyncResult") -> str:
     """Return one line, which has whatever the pass left out."""
     if result.left_out:
         return f"No row was written. Note: {'. Note: '.join(result.left_out)}"

@@ -46,10 +46,6 @@ class Comparison:
     signature: str = ""  # the same as long as the same rows differ; empty where none does
     digests: tuple[Digest, Digest] = field(default=(Digest(), Digest()), compare=False)  # expected, actual
 
-    @property
-    def equal(self) -> bool:
-        return not (self.missing or self.extra or self.changed)
-
 
 class _Changes:
     def __init__(self, width: int) -> None:

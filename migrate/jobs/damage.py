@@ -1,7 +1,6 @@
 """A command that only looks goes on past what cannot be read, and lists it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TypeVar
 
 from ddbmigrate.connectors.source import Damage, Slice, Source, SourceTable
@@ -11,14 +10,6 @@ from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.session import Session
 
 Result = TypeVar("Result")
-
-
-@contextmanager
-def noting_damage(session: Session, table: str, slice_name: str | None = None) -> Iterator[None]:
-    try:
-        yield
-    except SourceError as error:
-        session.damage.append(Damage.of(error, table, slice_name))
 
 
 def past_damage(session: Session, job: Callable[[], Result]) -> Result:

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from ddbmigrate.connectors.source import WHOLE_ROW
-from ddbmigrate.jobs.damage import noting_damage
+from ddbmigrate.connectors.source import WHOLE_ROW, Damage
 from ddbmigrate.mappings.convert import render
+from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.pipeline.column_conversion import as_characters
 from ddbmigrate.pipeline.inputs import Rows, read_rows, total_rows
 from ddbmigrate.planning.request import TableRequest
@@ -16,6 +16,7 @@ _PREVIEW_BYTES = 1 << 18
 
 def inspect_table(session: Session, wanted: int, request: TableRequest) -> InspectedTable:
     table, names, variants = request.inputs[0].table, request.chosen_columns(), request.columns()
+    types = {name: variants[name][0].rule for name in names}
     slices = [slice_range.slice for slice_range in request.ranges]
     first_rows: list[dict[str, str | None]] = []
     # Fills need a pass over the whole table, which a look at its first rows does not repay.
@@ -24,11 +25,13 @@ def inspect_table(session: Session, wanted: int, request: TableRequest) -> Inspe
     for whole in request.ranges:
         if len(first_rows) >= wanted:
             break
-        with noting_damage(session, request.source_name, whole.slice.name):
+        try:
             for rows in read_rows(whole, names, session.executor, _PREVIEW_BYTES):
                 first_rows += _as_text(rows, names, wanted - len(first_rows))
                 if len(first_rows) >= wanted:
                     break
+        except SourceError as error:
+            session.damage.append(Damage.of(error, request.source_name, whole.slice.name))
     return InspectedTable(
         request.source_name,
         table.kind,
@@ -39,10 +42,7 @@ def inspect_table(session: Session, wanted: int, request: TableRequest) -> Inspe
         slices[0].name if slices else None,
         slices[-1].name if slices else None,
         list(table.unique_key),
-        [
-            InspectedColumn(name, variants[name][0].rule.source, str(variants[name][0].rule.target))
-            for name in names
-        ],
+        [InspectedColumn(name, rule.source, str(rule.target)) for name, rule in types.items()],
         first_rows,
         list(request.notes),
         dict(table.facts),

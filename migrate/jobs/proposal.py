@@ -4,8 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from msgspec import structs
-
 from ddbmigrate.connectors.changes import propose_cursor
 from ddbmigrate.connectors.threads import cores
 from ddbmigrate.jobs.audit import all_findings
@@ -87,11 +85,7 @@ def _trial_read(session: Session, load: TableLoad) -> tuple[float, list[RuleSugg
     ruled = {column.name: column for column in slice_range.input.rules.columns}
     without_rules = [column for column in slice_range.input.table.columns if column == ruled[column.name]]
     suggestions = [
-        RuleSuggestion(found.column, _flow(structs.asdict(found.settings)), found.reason)
-        for found in suggest(without_rules, first.data)
+        RuleSuggestion(column, ", ".join(f"{key}: {value!r}" for key, value in rule.items()), reason)
+        for column, (rule, reason) in suggest(without_rules, first.data).items()
     ]
     return seconds, suggestions, add_up(findings)
-
-
-def _flow(settings: dict[str, object]) -> str:
-    return ", ".join(f"{name}: {value!r}" for name, value in settings.items() if value is not None)

@@ -18,7 +18,7 @@ _BARE = re.compile(r"(?:[^\W\d]|/)[\w./()-]*(?: [\w./()-]+)*")
 _YAML_WORDS = frozenset({"null", "true", "false", "yes", "no", "on", "off", "y", "n"})
 
 
-def write_plan(settings: PlanSettings, comments: Mapping[KeyPath, str], header: str = "") -> str:
+def write_plan(settings: PlanSettings, comments: Mapping[KeyPath, str], header: str) -> str:
     """Return a plan as YAML, with each comment on its key's line or the nearest line that holds it.
 
     An item of a list has its position as key: ("tables", "trade", "partition", "0").

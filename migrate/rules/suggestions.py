@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
 
 from ddbmigrate.connectors.source import SourceColumn
 from ddbmigrate.mappings.buffers import Numbers
@@ -16,7 +15,6 @@ from ddbmigrate.mappings.types import DOUBLE, LONG
 from ddbmigrate.rules.cells import TICKS_PER_SECOND, Step, as_text, decoded, is_text
 from ddbmigrate.rules.dates import format_step
 from ddbmigrate.rules.numbers import integer_step, split_step
-from ddbmigrate.settings import ColumnSettings
 
 _SAMPLE_ROWS = 2000
 _EPOCH_SECONDS = (946_684_800, 2_208_988_800)  # the years 2000 to 2039
@@ -44,23 +42,20 @@ _CLOCKS = {
 _NUMBER = r"\s*-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?\s*"
 _GROUPED_NUMBER = re.compile(r"-?\d{1,3}(?:,\d\d\d?)*(?:\.\d+)?|-?[\d.]+,\d+")  # 1,234.5 or 1.234,5
 
-
-class Suggestion(Struct, frozen=True):
-    column: str
-    settings: ColumnSettings
-    reason: str
+Rule = dict[str, str]  # a column's settings, as a plan has them
+Suggestion = tuple[Rule, str]  # with the reason
 
 
-def suggest(columns: Sequence[SourceColumn], sample: pa.RecordBatch) -> list[Suggestion]:
+def suggest(columns: Sequence[SourceColumn], sample: pa.RecordBatch) -> dict[str, Suggestion]:
     """Suggest at most one rule for each column, and only one that takes every value looked at."""
-    found, sampled = [], set(sample.schema.names)
+    found, sampled = {}, set(sample.schema.names)
     for column in columns:
         is_integer = pa.types.is_integer(value_type(column.arrow_type))
         if column.name in sampled and (is_integer or is_text(column)):
             values = decoded(sample.column(column.name)[:_SAMPLE_ROWS]).drop_null().unique()
-            if len(values):
-                found.append(_for_integers(column, values) if is_integer else _for_text(column, values))
-    return [suggestion for suggestion in found if suggestion]
+            if len(values) and (suggestion := (_for_integers if is_integer else _for_text)(column, values)):
+                found[column.name] = suggestion
+    return found
 
 
 def _words(name: str) -> list[str]:
@@ -81,40 +76,40 @@ def _example(step: Step, values: pa.Array) -> str | None:
     return None if flaws else f"{render(values[:1])[0]} would become {render(after[:1])[0]}"
 
 
-def _integer_readings(name: str, numbers: Numbers) -> list[tuple[ColumnSettings, str]]:
+def _integer_readings(name: str, numbers: Numbers) -> list[tuple[Rule, str]]:
     low, high = int(numbers.min()), int(numbers.max())
     is_named = _is_named_for_time(name)
     # Dates that only count upwards within a month could as well be serial numbers.
     is_evident = len(numbers) >= _ENOUGH_DISTINCT and high - low > 100 and not _is_named_otherwise(name)
     readings = []
     if low >= 1900_01_01 and high <= 2100_12_31 and (is_named or is_evident):
-        readings.append((ColumnSettings(integer="date"), "dates"))
+        readings.append(({"integer": "date"}, "dates"))
     if is_named and low >= 1900_01_01 * 10**6 and high < 2101 * 10**10:
-        readings.append((ColumnSettings(format="yyyyMMddHHmmss"), "dates with times"))
+        readings.append(({"format": "yyyyMMddHHmmss"}, "dates with times"))
     if is_named and low >= 1900_01_01 * 10**9 and high < 2101 * 10**13:
-        readings.append((ColumnSettings(format="yyyyMMddHHmmssSSS"), "dates with times"))
+        readings.append(({"format": "yyyyMMddHHmmssSSS"}, "dates with times"))
     if is_named_as_date(name) and low >= _SERIAL_DAYS[0] and high < _SERIAL_DAYS[1]:
-        readings.append((ColumnSettings(integer="excel_date"), "a spreadsheet's days"))
+        readings.append(({"integer": "excel_date"}, "a spreadsheet's days"))
     for rule in ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns"):
         first, last = (second * TICKS_PER_SECOND[rule.removeprefix("epoch_")] for second in _EPOCH_SECONDS)
         if is_named and first <= low and high < last:
-            readings.append((ColumnSettings(integer=rule), "times since 1970"))
+            readings.append(({"integer": rule}, "times since 1970"))
     is_clock = is_named and not re.search("(?<!up)date|day", name.lower())
     if is_clock and 10**7 <= high < 24 * 10**7:
-        readings.append((ColumnSettings(integer="time"), "times of day"))
+        readings.append(({"integer": "time"}, "times of day"))
     if is_clock and low >= 10**4 and high < 24 * 10**4:
-        readings.append((ColumnSettings(format="HHmmss"), "times of day"))
+        readings.append(({"format": "HHmmss"}, "times of day"))
     return readings
 
 
 def _for_integers(column: SourceColumn, values: pa.Array) -> Suggestion | None:
-    for settings, meaning in _integer_readings(column.name, np.asarray(values)):
-        if settings.integer:
-            step = integer_step(column, settings.integer)
+    for rule, meaning in _integer_readings(column.name, np.asarray(values)):
+        if "integer" in rule:
+            step = integer_step(column, rule["integer"])
         else:
-            step = format_step(column, str(settings.format), True)
+            step = format_step(column, rule["format"], True)
         if example := _example(step, values):
-            return Suggestion(column.name, settings, f"the numbers look like {meaning}: {example}")
+            return rule, f"the numbers look like {meaning}: {example}"
     return None
 
 
@@ -141,9 +136,7 @@ def _for_dates(column: SourceColumn, texts: list[str]) -> Suggestion | None:
         return None
     (spelling, example), *others = fitting.items()
     doubt = "".join(f"; {other} fits too, and then {result}" for other, result in others)
-    return Suggestion(
-        column.name, ColumnSettings(format=spelling), f"the text looks like dates: {example}{doubt}"
-    )
+    return {"format": spelling}, f"the text looks like dates: {example}{doubt}"
 
 
 def _for_lists(column: SourceColumn, texts: list[str]) -> Suggestion | None:
@@ -155,6 +148,6 @@ def _for_lists(column: SourceColumn, texts: list[str]) -> Suggestion | None:
         if separator in lists[len(lists) // 2] and all(re.fullmatch(_NUMBER, item) for item in items):
             target = DOUBLE.array if re.search("[.eE]", "".join(texts)) else LONG.array
             if example := _example(split_step(column, separator, target), pa.array(lists)):
-                settings = ColumnSettings(split=separator, type=str(target))
-                return Suggestion(column.name, settings, f"the text looks like lists of numbers: {example}")
+                rule = {"type": str(target), "split": separator}
+                return rule, f"the text looks like lists of numbers: {example}"
     return None

@@ -109,7 +109,7 @@ def test_source_row_pairs_rows_that_have_nothing_else_in_common(check):
 
 def test_only_the_chosen_columns_count(check):
     design = table(a="INT", b="INT")
-    assert check(design, [(1, 1)], [(1, 2)], ["a"]).equal
+    assert check(design, [(1, 1)], [(1, 2)], ["a"]) == Comparison(1, 1)
 
 
 def test_an_empty_side(check):

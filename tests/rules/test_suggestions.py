@@ -2,7 +2,6 @@ import pyarrow as pa
 import pytest
 
 from ddbmigrate.rules.suggestions import suggest
-from ddbmigrate.settings import ColumnSettings
 from tests.rules.tables import columns_of
 
 
@@ -30,9 +29,8 @@ def suggested(name, cells):
     ],
 )
 def test_suggested(name, cells, settings, example):
-    (suggestion,) = suggested(name, cells)
-    assert (suggestion.column, suggestion.settings) == (name, ColumnSettings(**settings))
-    assert example in suggestion.reason
+    rule, reason = suggested(name, cells)[name]
+    assert rule == settings and example in reason
 
 
 @pytest.mark.parametrize(
@@ -56,4 +54,4 @@ def test_suggested(name, cells, settings, example):
     ],
 )
 def test_no_false_alarm(name, cells):
-    assert suggested(name, cells) == []
+    assert suggested(name, cells) == {}

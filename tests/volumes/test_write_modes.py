@@ -1,5 +1,6 @@
 import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,6 @@ import pytest
 import ddbmigrate
 from ddbmigrate import SourceError, StateError, UndecidedError, UsageError
 from ddbmigrate.connectors.stage.target import Stage
-from ddbmigrate.jobs.load.job import load_source
-from ddbmigrate.jobs.sql import copying
 from ddbmigrate.journal.database import Journal
 from ddbmigrate.mappings.errors import Interrupted
 from ddbmigrate.writing.coordinator import Coordinator
@@ -104,15 +103,15 @@ def test_purge_keeps_a_file_whose_rows_were_set_aside(staged, on_stage, put):
     assert (on_stage.values("t", "id"), files_left()) == ([1, 2], ["b.csv"])
 
 
-def test_purge_keeps_a_file_that_was_replaced_during_the_load(staged, put, monkeypatch):
-    def load_then_replace(*arguments, **options):
-        result = load_source(*arguments, **options)
-        put("a.csv", "2,y\n")
-        return result
+def test_purge_keeps_a_file_that_was_replaced_during_the_load(staged, put):
+    def start(phase, rows):
+        if phase == "Loading":
+            put("a.csv", "2,y\n")
 
     put("a.csv", "1,x\n")
-    monkeypatch.setattr(copying, "load_source", load_then_replace)
-    staged(f"{TABLE}; COPY INTO t {CSV} PURGE = TRUE")
+    progress = SimpleNamespace(start=start, advance=lambda rows: None)
+    _, copied = staged(f"{TABLE}; COPY INTO t {CSV} PURGE = TRUE", progress=progress).statements
+    assert "a.csv is not purged, since it changed during the load" in copied.notes
     assert files_left() == ["a.csv"]
 
 

@@ -199,7 +199,7 @@ class Session(Struct, frozen=True, dict=True):
         return frozenset(
             name
             for table in tables
-            for name, column in (table.columns or {}).items()
+            for name, column in table.rules.items()
             if column.format or column.split or (column.type and DdbType.parse(column.type).family == "text")
         )
 

@@ -125,9 +125,7 @@ def _with_history(
     columns = (name for each in recorded.values() for name in (each.settings and each.settings.columns) or ())
     # Their types are the table's, which a run that replaces the table is not bound by.
     rules = tuple(
-        TableSettings(
-            columns={n: replace(rule, type=None) for n, rule in (each.settings.columns or {}).items()}
-        )
+        TableSettings(columns={n: replace(rule, type=None) for n, rule in each.settings.rules.items()})
         for each in recorded.values()
         if each.settings and chosen.settings.mode != "overwrite"
     )

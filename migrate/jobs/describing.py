@@ -33,7 +33,7 @@ def _may_skip_by(column: str | None, settings: TableSettings) -> bool:
     It may not if a rule changes the column, since a filter sees values after the rules, or if a fill needs
     all rows.
     """
-    columns, by_type = settings.columns or {}, list((settings.columns_of_type or {}).values())
+    columns, by_type = settings.rules, list((settings.columns_of_type or {}).values())
     own = [*by_type, *(rule for key, rule in columns.items() if matching(key, [column or ""]))]
     fills = (rule.fill for rule in (*columns.values(), *by_type))
     fills_from_neighbours = any(fill and fill.method != "value" for fill in fills)
@@ -53,7 +53,7 @@ def wanted_partitions(settings: TableSettings) -> PartitionFilter | None:
 
 
 def reads_source_file(settings: TableSettings) -> bool:
-    texts = [settings.where, *(rule.expression for rule in (settings.columns or {}).values())]
+    texts = [settings.where, *(rule.expression for rule in settings.rules.values())]
     return any(SOURCE_FILE in words_in(text) for text in texts)
 
 

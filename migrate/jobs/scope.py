@@ -37,7 +37,7 @@ def _settings_scope(
     name: str, settings: TableSettings, where: str | None, columns: Collection[str]
 ) -> TableScope:
     """Return the part of a table's scope that follows from its settings and the source's columns."""
-    own, rules, changed = settings.columns or {}, [], []
+    own, rules, changed = settings.rules, [], []
     for column, given in own.items():
         applied = {rule: value for rule in VALUE_RULES if (value := getattr(given, rule)) is not None}
         changed += [column] if applied and column in columns else []

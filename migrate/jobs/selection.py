@@ -56,7 +56,7 @@ def select_tables(
         notes += map(gone_note, gone)
         if not gone:  # or the plan's rules may name the columns of those
             _check_shared_columns(session, known_columns)
-        for pattern in unmatched(session.overrides.columns or {}, list(known_columns)):
+        for pattern in unmatched(session.overrides.rules, list(known_columns)):
             raise unknown_name("column", pattern, known_columns)
     requests = []
     for name, described in tables.items():
@@ -85,7 +85,7 @@ def _with_skipped_columns(
 ) -> ChosenTable:
     """Let rules name a column that only the partitions which the filter skips have."""
     settings = chosen.settings
-    named = {name for name, rule in (settings.columns or {}).items() if _needs_column(name, rule)}.union(
+    named = {name for name, rule in settings.rules.items() if _needs_column(name, rule)}.union(
         settings.select or ()
     )
     known = {column.name for _, table in found for column in table.columns}.union(chosen.former_columns)
@@ -116,7 +116,7 @@ def _request_for(
         settings = merge(TableSettings(columns={SOURCE_FILE: ColumnSettings(drop=True)}), settings)
     notes = [note for _, table in found for note in table.notes]
     where = settings.where
-    added = [name for name, column in (settings.columns or {}).items() if adds_column(column)]
+    added = [name for name, column in settings.rules.items() if adds_column(column)]
     for other in sorted(filter(None, partition_columns - {*names, *added})):
         if where and (rest := beyond_partition(where, other)) != beyond_partition(where, None):
             notes.append(f"it has no column {other}, so the filter on that column does not apply to it")
@@ -147,7 +147,7 @@ def _request_for(
 
 
 def _check_columns(settings: TableSettings, known: Collection[str], where: str | None) -> None:
-    columns = settings.columns or {}
+    columns = settings.rules
     added = [name for name in columns if adds_column(columns[name])]
     for name in [*(name for name in columns if not is_pattern(name)), *(settings.select or ())]:
         if name not in known and name not in added:
@@ -160,10 +160,10 @@ def _needs_column(name: str, rule: ColumnSettings) -> bool:
 
 def _check_new_rules(session: Session, name: str, settings: TableSettings, columns: list[str]) -> None:
     """Refuse rules for a new table that would do nothing, or the opposite of what is meant."""
-    own = (session.plan.tables or {}).get(name, TableSettings()).columns or {}
+    own = (session.plan.tables or {}).get(name, TableSettings()).rules
     for pattern in unmatched(own, columns):
         raise unknown_name("column", pattern, columns, f"table {name}")
-    for column, rule in (settings.columns or {}).items():
+    for column, rule in settings.rules.items():
         if (rule.integer or "").startswith("epoch") and rule.timezone not in (None, "UTC"):
             raise UsageError(
                 "an epoch counts from 1970 in UTC, and so is in no zone",
@@ -178,11 +178,9 @@ def _check_shared_columns(session: Session, known: Collection[str]) -> None:
     entries: dict[tuple[str, ...], TableSettings] = {
         ("tables", name): entry for name, entry in (plan.tables or {}).items()
     }
-    added = [
-        n for entry in entries.values() for n, rule in (entry.columns or {}).items() if adds_column(rule)
-    ]
+    added = [n for entry in entries.values() for n, rule in entry.rules.items() if adds_column(rule)]
     for keys, entry in {("defaults",): plan.defaults or TableSettings(), **entries}.items():
-        for name, rule in (entry.columns or {}).items():
+        for name, rule in entry.rules.items():
             if name not in known and name not in added and _needs_column(name, rule) and session.plan_file:
                 place = session.plan_file.place_of([*keys, "columns", name])
                 raise unknown_name("column", name, known, place)

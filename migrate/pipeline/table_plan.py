@@ -10,7 +10,7 @@ from ddbmigrate.mappings.partitions import scope_text
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.findings import Decision
-from ddbmigrate.settings import ColumnSettings, TableSettings
+from ddbmigrate.settings import TableSettings
 
 SOURCE_ROW = "source_row"
 SOURCE_FILE = "source_file"
@@ -92,7 +92,7 @@ class TablePlan(Struct, frozen=True):
 
     def decision(self, column: str | None, kind: Kind) -> Decision:
         """Return the user's decision on a kind of finding. A column's own comes before its table's."""
-        own = (self.settings.columns or {}).get(column or "", ColumnSettings())
+        own = self.settings.rule_for(column or "")
         for settings in (own, self.settings):
             if kind in (settings.reject or ()) and kind in REJECTABLE:
                 return "rejected"

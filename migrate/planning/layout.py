@@ -232,7 +232,7 @@ def _is_point_table(shape: Shape) -> bool:
 
 def _compression(shape: Shape, design: TableDesign) -> dict[str, str]:
     """Choose delta for the times that order or divide a table, where it is safe."""
-    asked = shape.settings.columns or {}
+    asked = shape.settings.rules
     times = [name for name in design.partition_columns if design.type_of(name).family in ("instant", "clock")]
     times += [shape.clock] if times and shape.clock and shape.types[shape.clock].family == "clock" else []
     rising = [

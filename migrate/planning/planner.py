@@ -160,7 +160,7 @@ def _partition_column(request: TableRequest) -> str | None:
 
 def _first_questions(request: TableRequest, drafts: list[Draft]) -> dict[str, Question]:
     """Choose what to profile first: the columns at risk, and those that the layout is likely to ask about."""
-    known = (request.earlier and request.earlier.settings and request.earlier.settings.columns) or {}
+    known = request.earlier_rules
     questions = {}
     for draft in drafts:
         is_settled = draft.pinned_by is not None and draft.source in known
@@ -362,7 +362,7 @@ def _day_spans(facts: _Facts, columns: Sequence[ColumnPlan]) -> dict[str, DaySpa
 
 
 def _is_asked(request: TableRequest, column: ColumnPlan) -> bool:
-    return (request.settings.columns or {}).get(column.source or "", ColumnSettings()).name is not None
+    return request.settings.rule_for(column.source or "").name is not None
 
 
 def _row_key(request: TableRequest, shape: Shape, design: TableDesign) -> tuple[str, ...]:

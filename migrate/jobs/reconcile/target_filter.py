@@ -26,9 +26,7 @@ def _holds_only_matching_rows(load: TableLoad) -> bool:
     filters = {source.where for source in request.inputs} | {record.asked for record in state.slices}
     is_alone = all(record.source_key in request.own_sources for record in state.slices)
     is_alone &= bool(state.slices) and not any(scope.foreign for scope in state.scopes.values())
-    accepts = request.settings.accept or any(
-        each.accept for each in (request.settings.columns or {}).values()
-    )
+    accepts = request.settings.accept or any(each.accept for each in request.settings.rules.values())
     return is_alone and len(filters) == 1 and None not in filters and bool(accepts)
 
 

@@ -115,7 +115,7 @@ class TableSync:
 
     def unchanged_column(self, name: str) -> ColumnPlan | None:
         """Return the target's column that holds this one of the source, unless a rule changes it."""
-        rule = (self.load.request.settings.columns or {}).get(name)
+        rule = self.load.request.settings.rules.get(name)
         if rule and any(getattr(rule, setting) is not None for setting in VALUE_RULES):
             return None
         return next((column for column in self.load.plan.columns if column.source == name), None)

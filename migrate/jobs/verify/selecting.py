@@ -9,21 +9,18 @@ from ddbmigrate.settings import TableSettings
 
 
 def _left_out(names: list[str], options: TableSettings) -> set[str]:
-    patterns = (pattern for pattern, rule in (options.columns or {}).items() if rule.drop)
+    patterns = (pattern for pattern, rule in options.rules.items() if rule.drop)
     dropped = {name for pattern in patterns for name in matching(pattern, names)}
     return dropped.union(name for name in names if options.select and name not in options.select)
 
 
 def with_loaded_columns(request: TableRequest, options: TableSettings) -> TableRequest:
     """Plan every column that was loaded, so that the same rows are set aside as in the load."""
-    earlier = request.earlier and request.earlier.settings
-    loaded = [name for name, rule in ((earlier and earlier.columns) or {}).items() if not rule.drop]
+    loaded = [name for name, rule in request.earlier_rules.items() if not rule.drop]
     if not (left_out := _left_out(loaded, options)):
         return request
     settings = request.settings
-    columns = {
-        n: replace(rule, drop=None) if n in left_out else rule for n, rule in (settings.columns or {}).items()
-    }
+    columns = {n: replace(rule, drop=None) if n in left_out else rule for n, rule in settings.rules.items()}
     select = tuple(dict.fromkeys([*loaded, *options.select])) if options.select else settings.select
     return request.with_settings(replace(settings, select=select, columns=columns))
 

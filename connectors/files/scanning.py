@@ -37,6 +37,7 @@ from ddbmigrate.mappings.records import replace
 SMALL_FILE_BYTES = 256 << 10
 CHUNK_BYTES = 2 << 20  # how much of them is profiled at once
 OUTLINED_FROM_BYTES = 16 << 20  # of all files; below this, planning is quick anyway
+_REUSED_BYTES = 24 << 20
 _FILES_PER_JOB = 500
 _LOOKS_PER_JOB = 25
 Job = list[tuple[int, Pieces]]  # with the number of each part
@@ -94,6 +95,8 @@ def scan(
     parts: Sequence[Part], kind: Format, context: Context, spill: Spill, keep_text: frozenset[str]
 ) -> dict[KeyPath, Scanned]:
     scanner = _Scanner(parts, kind, context, spill, keep_text)
+    # Once glibc has freed this much at once, it reuses the pages of blocks and does not clear each afresh.
+    bytes(_REUSED_BYTES)
     tables: dict[KeyPath, Scanned] = defaultdict(Scanned, {(): Scanned()})
     each_of = map if _are_local(parts, TINY_BYTES) else in_threads
     try:

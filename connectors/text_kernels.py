@@ -43,8 +43,8 @@ def code_text(
         cell, codes[row] = cells[row], 0
         if not cell:
             continue
-        hashed = _NONE
-        for step in range(0, cell & _LOW_HALF, 8):
+        hashed = _word_of(text, cell, 0) * _MIXER if cell & _LOW_HALF else _NONE
+        for step in range(8, cell & _LOW_HALF, 8):
             hashed = (hashed ^ hashed >> _HALF ^ _word_of(text, cell, step)) * _MIXER
         slot = int(np.int64(hashed >> 64 - slot_bits))
         while slots[slot] and not _is_same_text(text, cell, found[slots[slot] - 1]):
@@ -67,7 +67,7 @@ def _word_of(text: Bytes, cell: int, step: int) -> np.uint64:
 def _is_same_text(text: Bytes, one: int, other: int) -> bool:
     if (one ^ other) & _LOW_HALF:
         return False
-    differences = _NONE
-    for step in range(0, one & _LOW_HALF, 8):
+    differences = _word_of(text, one, 0) ^ _word_of(text, other, 0) if one & _LOW_HALF else _NONE
+    for step in range(8, one & _LOW_HALF, 8):
         differences |= _word_of(text, one, step) ^ _word_of(text, other, step)
     return not differences

@@ -310,12 +310,19 @@ def _named_charset(file: DataFile, encoding: str) -> str:
     return named_charset(encoding, blocks, file.name)
 
 
-def utf8_blocks(file: DataFile, encoding: str | None, size: int) -> Generator[bytes]:
-    """Yield the file's text as UTF-8, without byte-order marks. Bytes that are not text stay invalid."""
+def utf8_blocks(file: DataFile, encoding: str | None, size: int, start: int = 0) -> Generator[bytes]:
+    """Yield the file's text as UTF-8, without byte-order marks. Bytes that are not text stay invalid.
+
+    Only a file of uncompressed UTF-8 can be read from a later `start`.
+    """
     with open_stream(file) as stream:
+        if start:
+            stream.seek(start)
         # A small first block, since many readers want only the head and most files are small.
-        raw, at_start = stream.read(min(size, 1 << 16)), True
-        if marked := marked_charset(raw):
+        raw, at_start = stream.read(min(size, 1 << 16)), not start
+        if start:
+            encoding = None
+        elif marked := marked_charset(raw):
             encoding = marked
         elif encoding and len(raw) == file.size < min(size, 1 << 16):  # all of the file
             encoding = named_charset(encoding, [raw].copy, file.name)
@@ -355,10 +362,10 @@ def _to_line_end(stream: pa.OSFile, size: int) -> int:
     return size + more
 
 
-def line_blocks(file: DataFile, encoding: str | None, size: int) -> Generator[bytes]:
+def line_blocks(file: DataFile, encoding: str | None, size: int, start: int = 0) -> Generator[bytes]:
     """Yield what `utf8_blocks` does, but in blocks that each end with a line end."""
     rest: list[bytes] = []
-    for block in utf8_blocks(file, encoding, size):
+    for block in utf8_blocks(file, encoding, size, start):
         # A carriage return at the very end may be half of a line end.
         newline = block.rfind(b"\n")
         if end := max(newline, block.rfind(b"\r", newline + 1, -1)) + 1:

@@ -33,7 +33,7 @@ class Excerpt(Struct, frozen=True):
 
     @classmethod
     def of(cls, spans: Sequence[Span], text: Numbers) -> "Excerpt":
-        return cls(spans, xxhash.xxh3_64_intdigest(text.data))
+        return cls(spans, xxhash.xxh3_64_intdigest(text.data[: sum(span.size for span in spans)]))
 
     @property
     def size(self) -> int:
@@ -49,7 +49,7 @@ class Excerpt(Struct, frozen=True):
                 if stream.readinto(stored := room[: min(size, file.size - start)]) < len(stored):
                     raise changed_meanwhile(file)
             room = room[size:]
-        if xxhash.xxh3_64_intdigest(text.data) != self.checksum:
+        if xxhash.xxh3_64_intdigest(text.data[: self.size]) != self.checksum:
             for span in self.spans:
                 with reading(span.file):
                     check_unchanged(span.file)

@@ -51,7 +51,7 @@ class Piece(Struct, frozen=True):
 
     batch: Batch
     table: KeyPath = ()  # the keys that lead to a child table
-    reread: Reread | None = None  # where the files can take the place of a copy on disk
+    rereader: Callable[[], Reread] | None = None  # where the files can take the place of a copy on disk
 
 
 # A reader may put off the work on a piece, so that another thread can do it.

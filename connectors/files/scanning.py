@@ -132,9 +132,9 @@ class _Scanner:
         for owners, pending in self._parsed(pieces):
             piece, part = _done(pending), self._parts[owners[0][0]]
             data = _with_folder_values(piece.batch.data, part)
-            if piece.reread:  # it can be read again only as a whole, so it is a chunk of its own
+            if piece.rereader:  # it can be read again only as a whole, so it is a chunk of its own
                 runs += _added(chunk := Chunk(piece.table), piece, owners)
-                self._store(chunk, [data], partial(_reread, piece.reread, part))
+                self._store(chunk, [data], (piece.rereader, part))
                 continue
             key = (piece.table, data.schema.serialize().to_pybytes())
             chunk, batches = waiting.setdefault(key, (Chunk(piece.table), []))
@@ -148,7 +148,12 @@ class _Scanner:
             self._store(chunk, batches)
         return runs
 
-    def _store(self, chunk: Chunk, batches: list[pa.RecordBatch], reread: Reread | None = None) -> None:
+    def _store(
+        self,
+        chunk: Chunk,
+        batches: list[pa.RecordBatch],
+        origin: tuple[Callable[[], Reread], Part] | None = None,
+    ) -> None:
         profiler, spill, data, columns = self._profilers[chunk.table], self._spill, joined(batches), {}
         for column, values in zip(data.schema, data.columns, strict=True):
             chunk.profiles[column.name], columns[column.name] = profiler.read(column, values)
@@ -156,7 +161,8 @@ class _Scanner:
             for name, values in columns.items():
                 if (outline := short_outline_of(values)) and spill.takes_outlines(outline):
                     chunk.outlines[name] = outline
-        if reread and not spill.has_room(data.get_total_buffer_size()):
+        if origin and not spill.has_room(data.get_total_buffer_size()):
+            reread = partial(_reread, origin[0](), origin[1])
             chunk.stored = Stored(spill.positions_of(columns), partial(_fetch_again, reread, profiler))
         else:
             chunk.stored = spill.store(columns)

@@ -20,7 +20,7 @@ from ddbmigrate.mappings.buffers import Numbers
 from ddbmigrate.mappings.errors import SourceError
 
 MEMORY_BYTES = 64 << 20  # of parsed columns, with one thread
-_SHARES_PER_THREAD, _MOST_SHARES = 4, 16  # a share is as much again, and the first thread adds none
+_SHARES_PER_THREAD, _MOST_SHARES = 2, 8  # a share is as much again, and the first thread adds none
 _OUTLINE_BYTES = 32 << 20
 
 

@@ -51,6 +51,15 @@ def read_with_known_types(path, **options):
         return read_table(source, name)
 
 
+def outcome(path, **options):
+    try:
+        found = read_with_known_types(path, **options)
+    except SourceError as error:
+        return str(error)
+    types = ["string" if name.startswith("dictionary") else name for name in found.types]
+    return types, [column.cast("string").to_pylist() for column in found.data], found.flaws, found.notes
+
+
 DAYS = st.dates().map(dt.date.isoformat)
 MOMENTS = st.builds(
     lambda moment, mark, digits: (moment.isoformat(mark, "microseconds") + "789")[
@@ -114,16 +123,41 @@ def tables(draw):
 def test_the_compiled_parser_gives_what_arrow_gives(tmp_path_factory, content, options):
     path = write(tmp_path_factory.getbasetemp() / "compiled.csv", content)
 
-    def outcome():
-        try:
-            found = read_with_known_types(path, **options)
-        except SourceError as error:
-            return str(error)
-        return found.types, [str(column.cast("string")) for column in found.data], found.flaws, found.notes
-
-    expected = outcome()
+    expected = outcome(path, **options)
     with as_if_large():
-        assert outcome() == expected
+        assert outcome(path, **options) == expected
+
+
+ODD_LINES = [
+    "",
+    "1",
+    "1,2,3,4",
+    ",,",
+    "n,x,s",
+    '7,1.5,a"b',
+    '7,1.5,"a',
+    "7,x,y",
+    "\ufeff7,1,",
+    "Total,9.5,",
+    "# end",
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", 60))))
+def test_a_long_file_gives_the_same_rows_and_line_numbers_however_it_is_read(tmp_path, seed):
+    chance = random.Random(seed)
+    words = chance.choice([["ab", ""], ["é", '"a,""b"', '"a\nb"', '"\r\n\n"'], ["a" * 150] * 9 + ["a"]])
+    lines = [
+        "n,x,s",
+        *(f"{n},{n / 4},{chance.choice(words) if n < 700 or seed % 2 else 1}" for n in range(1200)),
+    ]
+    for _ in range(chance.randrange(4)):
+        lines.insert(chance.choice([len(lines), chance.randrange(500, 1200)]), chance.choice(ODD_LINES))
+    content = chance.choice(["", "\ufeff"]) + chance.choice(["\n", "\n", "\r\n", "\r"]).join(lines)
+    path = write(tmp_path / "t.csv", content + chance.choice(["", "\n"]))
+    expected = outcome(path)
+    with as_if_large(chance.choice([500, 1000, 3000])):
+        assert outcome(path) == expected
 
 
 def spelt_numbers(random, count):

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
@@ -40,6 +41,7 @@ from ddbmigrate.connectors.files.formats.delimited_head import (
 )
 from ddbmigrate.connectors.files.formats.delimited_tail import may_have_footer, without_footer
 from ddbmigrate.connectors.files.formats.dialect import LINE, end_by_parity
+from ddbmigrate.connectors.files.formats.stretches import Stretches
 from ddbmigrate.connectors.files.inference.profile import STRINGS, Form
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import (
@@ -50,6 +52,7 @@ from ddbmigrate.connectors.files.pieces import (
     Pending,
     Piece,
     Pieces,
+    Reread,
     malformed,
     without_last,
 )
@@ -69,20 +72,26 @@ _MANY_UNEVEN = 3  # fewer are more likely to be damaged
 class _Block(Struct):
     """Whole records, which are parsed when this is called."""
 
-    text: bytes
+    data: bytes  # starts with the records
+    size: int
     simple: bool  # whether Arrow's parser reads them as we do, unless the header is among them
     has_quotes: bool
-    line: int
-    lines: int
+    line: int  # but for the lines of the `stretches` before it
+    lines: int  # only an estimate, for one of the `stretches`
     layout: Layout
     file: DataFile
     context: Context
-    position: int | None  # in the file, if the text is to be read from there again
+    position: int | None  # in the file, where that is plain and it matters
+    stretches: Stretches | None
     ragged_end: int = 0  # how many lines that end the file have the wrong number of fields
 
+    @property
+    def text(self) -> bytes:
+        return self.data[: self.size]
+
     def __call__(self) -> Piece:
-        is_simple = self.simple and self.text and not _has_header(self.text, self.layout)
-        if is_simple and (data := _parse_with_arrow(self.text, self.layout)) is not None:
+        is_simple = self.simple and self.size and not _has_header(text := self.text, self.layout)
+        if is_simple and (data := _parse_with_arrow(text, self.layout)) is not None:
             batch = Batch(headers.with_empty_rows_settled(data, self.file, self.context, self.has_gaps))
         else:
             batch = _parse_by_record(self)
@@ -99,7 +108,7 @@ class _Block(Struct):
     def can_be_joined(self) -> bool:
         """Arrow drops a byte-order mark, but only at the start of what it is given."""
         is_simple = self.simple and not self.layout.has_formulas
-        return is_simple and bool(self.text) and not self.text.startswith(codecs.BOM_UTF8)
+        return is_simple and self.size > 0 and not self.data.startswith(codecs.BOM_UTF8)
 
 
 def _has_header(text: bytes, layout: Layout) -> bool:
@@ -162,15 +171,26 @@ def scan(part: Part, context: Context) -> Pieces:
     return map(Piece, without_last((parse().batch for parse in pieces), footer)) if footer else pieces
 
 
-def _for_width(blocks: Iterator[bytes], columns: int) -> Iterator[bytes]:
+def _block_bytes(layout: Layout) -> int:
     """Each column of each block has a fixed cost, so a wide file needs larger blocks."""
-    count = min(max(columns // _COLUMNS_TO_A_BLOCK, 1), _MOST_JOINED_BLOCKS)
-    while joined := b"".join(itertools.islice(blocks, count)):
+    return BLOCK_BYTES * min(max(len(layout.names) // _COLUMNS_TO_A_BLOCK, 1), _MOST_JOINED_BLOCKS)
+
+
+def _for_width(blocks: Iterator[bytes], layout: Layout) -> Iterator[bytes]:
+    while joined := b"".join(itertools.islice(blocks, _block_bytes(layout) // BLOCK_BYTES)):
         yield joined
 
 
+def _line_at(line: int, position: int | None, stretches: Stretches | None) -> int:
+    return line + stretches.lines_before(position) if stretches else line
+
+
 def _pieces(part: Part, context: Context) -> Iterator[_Block]:
-    file, line = part.file, 1
+    file, line, position, stretches = part.file, 1, None, None
+
+    def where() -> str:
+        return file.line(_line_at(line, position, stretches))
+
     try:
         blocks = line_blocks(file, context.options.encoding, BLOCK_BYTES)
         head = _head(blocks, file, context)
@@ -178,15 +198,18 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
             return
         context.separators.add(layout.dialect.separator)
         first_line = line = line + count_lines(head[: layout.start])
-        position = start_of_text(file, context.options.encoding) if context.has_known_types else None
+        is_long = file.size > 2 * BLOCK_BYTES and _is_compiled(file.size, layout, context)
+        position = (
+            start_of_text(file, context.options.encoding) if context.has_known_types or is_long else None
+        )
         position = None if position is None else position + layout.start
         rest, held = b"", deque[_Block]()
-        for block in itertools.chain([head[layout.start :]], _for_width(blocks, len(layout.names))):
+        texts = itertools.chain([head[layout.start :]], _for_width(blocks, layout))
+        while (block := next(texts, None)) is not None:
             data = rest + block
-            by_parity = (
-                delimited_cells.end_of_records if _is_compiled(len(data), layout, context) else end_by_parity
-            )
-            end, lines, has_quotes, simple = layout.dialect.cut(data, by_parity)
+            is_compiled = _is_compiled(len(data), layout, context)
+            cut = layout.dialect.cut(data, delimited_cells.end_by_parity if is_compiled else end_by_parity)
+            end, lines, has_quotes, simple = cut
             if end < len(data) and not layout.dialect.is_open_at(data, end):
                 line, rest = line + lines, data[end:]
                 break
@@ -195,33 +218,54 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
                 end = LINE.match(data, value_end).end() if value_end else 0  # type: ignore[union-attr]
                 lines = count_lines(data[:end])
             whole, rest = data[:end], data[end:]
-            held.append(_Block(whole, simple, has_quotes, line, lines, layout, file, context, position))
+            held.append(
+                _Block(
+                    whole, end, simple, has_quotes, line, lines, layout, file, context, position, stretches
+                )
+            )
             line, position = line + lines, None if position is None else position + end
-            while line - held[0].line - held[0].lines >= headers.SAMPLE_ROWS:  # the last may be a footer
+            if is_long and position and not stretches:  # after the head, which shows how long its lines are
+                stretches, lines = Stretches(file), 2 * lines * _block_bytes(layout) // max(end, 1)
+                for data, end, has_quotes in stretches.read(position, _block_bytes(layout), layout.dialect):
+                    yield from held
+                    held.clear()
+                    yield _Block(
+                        data, end, True, has_quotes, line, lines, layout, file, context, position, stretches
+                    )
+                    position += end
+                blocks.close()
+                rest, texts = (
+                    b"",
+                    _for_width(blocks := line_blocks(file, None, BLOCK_BYTES, position), layout),
+                )
+            while (
+                held and line - held[0].line - held[0].lines >= headers.SAMPLE_ROWS
+            ):  # the last may be a footer
                 yield held.popleft()
             if len(rest) > MAX_RECORD_BYTES:
-                raise record_too_long(file.line(line), quote_remedy(context.options))
+                raise record_too_long(where(), quote_remedy(context.options))
     except READ_FAULTS as error:
-        raise damaged(file.line(line), error) from None
+        raise damaged(where(), error) from None
     if rest.strip():
         raise SourceError(
-            "a quote opens in this row and is not closed", file.line(line), quote_remedy(context.options)
+            "a quote opens in this row and is not closed", where(), quote_remedy(context.options)
         )
-    last = next((block.text for block in reversed(held) if block.text.strip(b"\r\n")), b"")
-    if len(layout.names) > 1 and headers.looks_for_footer(context) and last and may_have_footer(last, layout):
-        text, is_whole = b"".join(block.text for block in held), held[0].line == first_line
-        text, ragged = without_footer(text, held[0].line, is_whole, layout, file, context)
-        simple, has_quotes = all(block.simple for block in held), any(block.has_quotes for block in held)
-        yield replace(
-            held[0],
-            text=text,
-            simple=simple,
-            has_quotes=has_quotes,
-            lines=count_lines(text),
-            ragged_end=ragged,
-        )
-    else:
-        yield from held
+    yield from _above_footer(list(held), first_line)
+
+
+def _above_footer(last_blocks: list[_Block], first_line: int) -> list[_Block]:
+    last = next((block for block in reversed(last_blocks) if block.data.strip(b"\r\n")), None)
+    if last is None or len(last.layout.names) < 2 or not headers.looks_for_footer(last.context):
+        return last_blocks
+    if not may_have_footer(last.data, last.layout):
+        return last_blocks
+    first = last_blocks[0]
+    line = _line_at(first.line, first.position, first.stretches)
+    text = b"".join(block.data for block in last_blocks)
+    text, ragged = without_footer(text, line, line == first_line, last.layout, last.file, last.context)
+    simple, has_quotes = all(b.simple for b in last_blocks), any(b.has_quotes for b in last_blocks)
+    whole = replace(first, data=text, size=len(text), simple=simple, has_quotes=has_quotes)
+    return [replace(whole, lines=count_lines(text), ragged_end=ragged)]
 
 
 def parsed_together(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Owners, Pending]]:
@@ -241,7 +285,7 @@ def parsed_together(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Own
                 yield [(number, None)], piece
             else:
                 held.append((number, block))
-                size += len(block.text)
+                size += block.size
     except MigrateError:
         yield from _joined(held)  # a fault in an earlier file comes first
         raise
@@ -255,7 +299,7 @@ def _is_compiled(size: int, layout: Layout, context: Context) -> bool:
 
 def _joined(held: list[tuple[int, _Block]]) -> Iterator[tuple[Owners, Pending]]:
     blocks = [block for _, block in held]
-    if held and _is_compiled(sum(len(block.text) for block in blocks), blocks[0].layout, blocks[0].context):
+    if held and _is_compiled(sum(block.size for block in blocks), blocks[0].layout, blocks[0].context):
         piece = _parse_compiled(blocks)
         if piece and (len(held) == 1 or len(piece.batch.data) == sum(block.lines for block in blocks)):
             yield [(number, block.lines if held[1:] else None) for number, block in held], piece
@@ -272,7 +316,13 @@ def _joined(held: list[tuple[int, _Block]]) -> Iterator[tuple[Owners, Pending]]:
 
 def _parse_compiled(blocks: list[_Block]) -> Piece | None:
     layout, lines = blocks[0].layout, sum(block.lines for block in blocks)
-    text, has_quotes = typed_cells.join([b.text for b in blocks]), any(block.has_quotes for block in blocks)
+    has_quotes, size = any(block.has_quotes for block in blocks), blocks[0].size + typed_cells.PADDING
+    is_padded = len(blocks) == 1 and len(blocks[0].data) >= size
+    text = (
+        np.frombuffer(blocks[0].data, np.uint8, size)
+        if is_padded
+        else typed_cells.join([b.text for b in blocks])
+    )
     forms = {name: blocks[0].context.form_of(name) for name in layout.names}
     if (data := delimited_cells.parse(text, layout, lines, has_quotes, forms)) is None:
         return None
@@ -281,15 +331,14 @@ def _parse_compiled(blocks: list[_Block]) -> Piece | None:
     is_sure = any(column.metadata and name[:1].isalpha() for column, name in headed)
     if not is_sure and any(_has_header(block.text, layout) for block in blocks):
         return None
-    spans = [
-        Span(block.file, block.position, len(block.text)) for block in blocks if block.position is not None
-    ]
-    if len(spans) < len(blocks):
+    spans = [Span(block.file, block.position, block.size) for block in blocks if block.position is not None]
+    if len(spans) < len(blocks) or not blocks[0].context.has_known_types:
         return Piece(Batch(data))
-    return Piece(
-        Batch(data),
-        reread=functools.partial(_parse_again, Excerpt.of(spans, text), layout, lines, has_quotes),
-    )
+
+    def note_for_rereading() -> Reread:
+        return functools.partial(_parse_again, Excerpt.of(spans, text), layout, len(data), has_quotes)
+
+    return Piece(Batch(data), rereader=note_for_rereading)
 
 
 def _parse_again(
@@ -362,7 +411,8 @@ def _is_title(record: bytes, layout: Layout) -> bool:
 
 def _parse_by_record(whole: _Block) -> Batch:
     """Parse the slow way, which finds each bad row and its line, and reads what Arrow cannot."""
-    block, line, layout, file, context = whole.text, whole.line, whole.layout, whole.file, whole.context
+    block, layout, file, context = whole.text, whole.layout, whole.file, whole.context
+    line = _line_at(whole.line, whole.position, whole.stretches)
     width, options = len(layout.names), context.options
     not_text = f"is not {options.encoding or 'UTF-8'} text; --option encoding=NAME names another charset"
     rows: list[list[bytes | None]] = []

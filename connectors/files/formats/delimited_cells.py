@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ddbmigrate.connectors.files.formats import delimited_kernels as kernels
 from ddbmigrate.connectors.files.formats.delimited_head import Layout
+from ddbmigrate.connectors.files.formats.dialect import Dialect
 from ddbmigrate.connectors.files.formats.typed_cells import PADDING, column_of_cells, join
 from ddbmigrate.connectors.files.inference.profile import Form
 from ddbmigrate.mappings.buffers import Numbers, pooled
@@ -22,22 +23,31 @@ def can_parse(layout: Layout) -> bool:
     return is_plain and len(layout.names) > 1
 
 
-def end_of_records(data: bytes, separator: int, quote: int) -> int | None:
-    """Return where the last whole record ends, or None if a quote stands in the middle of a field."""
-    end = run(kernels.end_of_records, join([data]), len(data), separator, quote)
+def end_of_records(text: Numbers, dialect: Dialect) -> int | None:
+    """Return where the last whole record of `padded` text ends, or None if a field has a stray quote."""
+    end = run(kernels.end_of_records, text, len(text) - PADDING, dialect.separator[0], dialect.quote[0])
     return None if end == kernels.FAILED else end
+
+
+def end_by_parity(data: bytes, dialect: Dialect) -> int | None:
+    return end_of_records(join([data]), dialect)
 
 
 def parse(
     text: Numbers, layout: Layout, lines: int, has_quotes: bool, forms: Mapping[str, Form]
 ) -> pa.RecordBatch | None:
-    """Return the columns that `forms` names, of `padded` text. Return None if any row needs a closer look."""
+    """Return the columns that `forms` names, of `padded` text. Return None if any row needs a closer look.
+
+    It is quickest if the text has no more than this many `lines`.
+    """
     names, separator = layout.names, layout.dialect.separator[0]
     quote = layout.dialect.quote[0] if has_quotes else kernels.NO_QUOTE
     size, width = len(text) - PADDING, len(names) + layout.has_spare_field
-    most_rows = min(lines, size // width)  # a blank line needs no cells
-    cells, nulls = pooled((width, most_rows), np.int64), np.zeros(width, np.int64)
-    rows = run(kernels.split_rows, text, size, separator, quote, width, most_rows, cells, nulls)
+    for most_rows in (min(lines, size // width), size // width):
+        cells, nulls = pooled((width, most_rows), np.int64), np.zeros(width, np.int64)
+        rows = run(kernels.split_rows, text, size, separator, quote, width, most_rows, cells, nulls)
+        if rows != kernels.NO_ROOM:
+            break
     if rows <= 0 or (layout.has_spare_field and nulls[-1] < rows):
         return None
     try:

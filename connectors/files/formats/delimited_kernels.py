@@ -1,6 +1,6 @@
 """These loops split delimited text into records and cells. See `mappings.compiled` and `text_cells`.
 
-They look at 64 bytes at once, so the text must be followed by that many zeros.
+They look at 64 bytes at once, so the text must have that many to spare.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ from ddbmigrate.mappings.compiled import Bytes, Longs
 from ddbmigrate.mappings.intrinsics import places_of, trailing_zeros
 
 FAILED = NO_QUOTE = -1
+NO_ROOM = -2
 
 _LF, _CR = b"\n\r"
 _HALF = 32
@@ -21,7 +22,11 @@ def end_of_records(text: Bytes, size: int, separator: int, quote: int) -> int:
     """Return where the last line end outside quotes ends. It fails at a quote in the middle of a field."""
     carried, last_base, last_ends = (_NONE, _ONE, _NONE), 0, _NONE
     for base in range(0, size, 64):
-        marks, quotes = places_of(text, base, separator, _LF, _CR), places_of(text, base, quote, quote, quote)
+        within = _ALL >> max(base + 64 - size, 0)
+        marks, quotes = (
+            places_of(text, base, separator, _LF, _CR) & within,
+            places_of(text, base, quote, quote, quote) & within,
+        )
         ends, is_stray, carried = _outside_quotes(marks, quotes, carried)
         if is_stray:
             return FAILED
@@ -42,10 +47,11 @@ def split_rows(
     row = column = start = row_start = 0
     carried = _NONE, _ONE, _NONE
     for base in range(0, size, 64):
-        ends = places_of(text, base, separator, _LF, _CR)
+        within = _ALL >> max(base + 64 - size, 0)
+        ends = places_of(text, base, separator, _LF, _CR) & within
         if quote != NO_QUOTE:
             ends, is_stray, carried = _outside_quotes(
-                ends, places_of(text, base, quote, quote, quote), carried
+                ends, places_of(text, base, quote, quote, quote) & within, carried
             )
             if is_stray:
                 return FAILED
@@ -57,7 +63,7 @@ def split_rows(
                 start = row_start = stop + 1
                 continue
             if row == most_rows or ends_line != (column == width - 1):
-                return FAILED
+                return NO_ROOM if row == most_rows else FAILED
             is_quoted = quote != NO_QUOTE and text[start] == quote
             cell = (start + is_quoted) << _HALF | stop - start - 2 * is_quoted
             if stop == start:

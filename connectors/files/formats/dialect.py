@@ -10,7 +10,7 @@ import numpy as np
 from ddbmigrate.connectors.files.data_file import count_lines
 
 LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r)")
-_FindEnd = Callable[[bytes, int, int], int | None]
+_FindEnd = Callable[[bytes, "Dialect"], int | None]
 
 
 class Record(NamedTuple):
@@ -89,7 +89,7 @@ class Dialect:
 
     def _end_of_quoted(self, data: bytes, simple: bool, by_parity: _FindEnd) -> tuple[int, bool]:
         simple = simple and not self.padded and not (self.escape and self.escape in data)
-        if simple and (end := by_parity(data, self.separator[0], self.quote[0])) is not None:
+        if simple and (end := by_parity(data, self)) is not None:
             return end, True
         end = 0
         while True:
@@ -99,12 +99,12 @@ class Dialect:
             end, simple = badly_quoted.end, False
 
 
-def end_by_parity(data: bytes, separator: int, quote: int) -> int | None:
+def end_by_parity(data: bytes, dialect: Dialect) -> int | None:
     """Return where the last whole record ends, or None if a quote stands in the middle of a field."""
     text = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(text == quote)
+    quotes = np.flatnonzero(text == dialect.quote[0])
     border = np.zeros(256, np.bool_)
-    border[[separator, quote, *b"\r\n"]] = True
+    border[list(dialect.separator + dialect.quote + b"\r\n")] = True
     if not (border[text[quotes[::2] - 1]].all() and border[text[quotes[1::2] + 1]].all()):
         return None
     end, before = len(data), len(quotes)

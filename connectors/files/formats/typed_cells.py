@@ -23,7 +23,7 @@ PADDING = 64
 
 
 def padded(size: int) -> Numbers:
-    """Return room for this much text, with the zeros after it that the loops need."""
+    """Return room for this much text, with the bytes to spare that the loops need. They are zeros."""
     text = pooled(size + PADDING, np.uint8)
     text[size:] = 0
     return text

@@ -184,7 +184,7 @@ def evened(batches: Iterable[Batch], size: int, total: int) -> Iterator[Batch]:
             yield batch  # `nbytes` is slow enough to matter over thousands of small files
             continue
         rows, own_size = len(batch.data), batch.data.nbytes
-        goes_alone = bool(batch.flaws) or 8 * own_size > size  # joining copies them
+        goes_alone = bool(batch.flaws) or 4 * own_size > size  # a writer would join smaller ones anyway
         if held and (goes_alone or held_size + own_size > size):
             yield _joined(held)
             held_size = 0

@@ -297,6 +297,15 @@ def test_a_load_into_a_table_of_another_source_makes_no_temporary_file(tmp_path,
     assert done.tables[0].rows_in_target == 3001
 
 
+def test_a_short_first_block_does_not_keep_repeated_text_from_a_dictionary(tmp_path):
+    names = [f"S{n % 5000}" for n in range(100_000)]
+    path = write(tmp_path / "t.csv", "n,sym\n" + "".join(f"100000000000,{name}\n" for name in names))
+    with as_if_large():
+        found = read(path)
+    assert found.types[1].startswith("dictionary")
+    assert found.values["sym"] == names
+
+
 def test_a_plan_from_outlines_is_the_plan_from_rows(tmp_path):
     path = write_trades(tmp_path / "trades.csv", 25_000)
 

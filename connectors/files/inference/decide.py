@@ -155,7 +155,7 @@ def decide_all(
     for name, profile in profiles.items():
         decision = _decide(name, where, profile, options, shown)
         decision = _as_expected(decision, name, profile, expected)
-        is_coded = profile.is_repetitive and decision.arrow_type == pa.string()
+        is_coded = profile.repetition > 0 and decision.arrow_type == pa.string()
         decisions[name] = replace(decision, arrow_type=CODED_TEXT) if is_coded else decision
     return decisions
 

@@ -47,6 +47,7 @@ _SAMPLE = 50
 _JUDGED_VALUES = 1000
 _NO_SUCH_TIME = "a date or time that does not exist, or has a zone while others have none"
 _FEWEST_CODED_ROWS = 1000
+_TELLING_BYTES = 256 << 10
 ROWS_PER_CODE = 2
 
 
@@ -70,7 +71,7 @@ class Profile(Struct, frozen=True):
     longest: int = 0
     example: str = ""  # the first value; for text, see `explained`
     odd: str | None = None  # a value that keeps a column of mostly numbers or dates as text
-    is_repetitive: bool | None = None  # whether its text is stored as dictionaries; None if too short to tell
+    repetition: int = 0  # rows in runs whose text pays a dictionary, less those in runs where it does not
 
     def merged(self, other: "Profile") -> "Profile":
         fits = self.fits if other.fits is None else other.fits
@@ -90,9 +91,7 @@ class Profile(Struct, frozen=True):
             max(self.longest, other.longest),
             self.example or other.example,
             None,
-            other.is_repetitive
-            if self.is_repetitive is None
-            else self.is_repetitive and other.is_repetitive is not False,
+            self.repetition + other.repetition,
         )
 
 
@@ -137,18 +136,18 @@ class Profiler(Struct):
             self._known_text.add(column.name)
         if stored.type not in (pa.string(), CODED_TEXT):
             return profile, stored
-        is_repetitive = None
+        repetition = 0
         if len(stored) >= _FEWEST_CODED_ROWS:  # whatever fits this run, since the column may yet be text
             coded = self._coded(column.name, stored)
-            is_repetitive = coded is not None
-            stored = coded if is_repetitive and profile.fits == {} else stored
+            repetition = -len(stored) if coded is None else len(stored)
+            stored = coded if coded is not None and profile.fits == {} else stored
         text = stored.dictionary if stored.type == CODED_TEXT else stored
         profile = replace(
             profile,
             longest=longest(text),
             has_nul=has_nul(text),
             has_empty=has_empty(text),
-            is_repetitive=is_repetitive,
+            repetition=repetition,
         )
         return profile, stored
 
@@ -217,7 +216,8 @@ class Profiler(Struct):
             coded = pc.dictionary_encode(text)
             if len(coded.dictionary) * ROWS_PER_CODE <= len(text):
                 return coded
-            self._known_diverse.add(name)
+            if text.nbytes >= _TELLING_BYTES:  # a short run may just have had no room to repeat itself
+                self._known_diverse.add(name)
         return None
 
     def as_asked(self, values: pa.Array) -> pa.Array:

@@ -38,15 +38,16 @@ def _by_counting(
 
     def scattered(numbers: Numbers) -> Numbers:
         out = pooled(len(numbers), numbers.dtype)
-        run(partition_kernels.scatter, places, len(numbers), numbers.itemsize, *[numbers, out] * 2)
+        run(partition_kernels.scatter, places, len(numbers), numbers.itemsize, *[numbers, out] * 3)
         return out
 
     order = cache(lambda: from_numpy(scattered(np.arange(len(rows), dtype=np.uint32))))
 
     def moved(values: pa.Array) -> pa.Array:
-        if values.null_count or not pa.types.is_primitive(values.type) or values.type.bit_width < 32:
+        if values.null_count or not pa.types.is_primitive(values.type) or values.type.bit_width == 16:
             return values.take(order())
-        return from_numpy(scattered(raw_values(values, f"u{values.type.byte_width}")), values.type)
+        width = max(values.type.bit_width // 8, 1)  # booleans are moved as bytes
+        return from_numpy(scattered(raw_values(values, f"u{width}")), values.type)
 
     columns = [
         pa.DictionaryArray.from_arrays(moved(values.indices), values.dictionary, safe=False)

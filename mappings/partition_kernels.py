@@ -44,7 +44,17 @@ def _scatter(places: Uints32, rows: int, values: Any, out: Any) -> int:
 
 
 def scatter(
-    places: Uints32, rows: int, width: int, of_4: Uints32, to_4: Uints32, of_8: Words, to_8: Words
+    places: Uints32,
+    rows: int,
+    width: int,
+    of_1: Bytes,
+    to_1: Bytes,
+    of_4: Uints32,
+    to_4: Uints32,
+    of_8: Words,
+    to_8: Words,
 ) -> int:
     """Put each number in its place. The same two arrays are passed under each width that they may have."""
+    if width == 1:
+        return _scatter(places, rows, of_1, to_1)
     return _scatter(places, rows, of_4, to_4) if width == 4 else _scatter(places, rows, of_8, to_8)

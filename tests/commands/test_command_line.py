@@ -112,3 +112,13 @@ def test_an_empty_address_is_not_taken_for_this_folder(hdb, tmp_path):
     (here / "a.csv").write_text("id\n1\n")
     assert "the source is empty" in command("load", "", tmp_path / "stage", cwd=here, expect=2).stderr
     assert "the target is empty" in command("load", hdb, "", cwd=here, expect=2).stderr
+
+
+def test_a_load_imports_no_reader_of_another_source(tmp_path):
+    (tmp_path / "t.csv").write_text("id,name\n1,a\n")
+    arguments = [sys.executable, "-X", "importtime", COMMAND, "load", tmp_path / "t.csv", tmp_path / "stage"]
+    imported = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
+    assert "files.formats.delimited" in imported
+    assert not re.findall(
+        r"kdb\.storage|jobs\.sync|\| +(?:pandas\.core|duckdb|numba|rich|tarfile|yaml)$", imported, re.M
+    )

@@ -194,6 +194,17 @@ def test_a_finding_that_the_aggregates_show_stops_it_before_any_row(new_database
     assert on_stage.tables() == []
 
 
+@pytest.mark.parametrize(("sampled", "missed"), [("''", "NULL"), ("NULL", "''")])
+def test_null_and_empty_text_stop_it_where_the_sample_has_only_one(new_database, on_stage, sampled, missed):
+    database = trades(new_database("mysql"), 6000)
+    database.run(f"UPDATE trades SET sym = IF(id = 1, {sampled}, {missed}) WHERE id IN (1, 4500)")
+    with pytest.raises(ddbmigrate.UndecidedError, match=r"\[empty-text\]"):
+        ddbmigrate.load(database.address, on_stage.address, spill_limit=LIMIT)
+    assert 0 < on_stage.rows("trades").num_rows < 4500
+    ddbmigrate.load(database.address, on_stage.address, spill_limit=LIMIT, accept="empty-text")
+    assert on_stage.values("trades", "id") == list(range(1, 6001))
+
+
 def test_a_finding_that_they_miss_stops_it_part_way_until_it_is_decided(new_database, destination):
     database = trades(new_database("mysql"), 6000)
     database.run(

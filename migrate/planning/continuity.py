@@ -118,6 +118,7 @@ def is_appending_again(request: TableRequest, state: TableState) -> bool:
     had = {(record.source_key, record.asked) for record in state.slices}
     is_done = state.record is not None and state.record.phase == "done"
     is_append = request.mode == "append" and request.is_live and not request.is_syncing
+    is_append &= not request.inputs[0].table.partition_column  # for those, only a sync lists new partitions
     return is_append and is_done and all((source.place, source.where) in had for source in request.inputs)
 
 

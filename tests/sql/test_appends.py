@@ -177,3 +177,21 @@ def test_another_append_leaves_a_row_that_has_moved_where_it_is(new_database, de
     synced(database.address, destination)
     assert_same(database, destination)
     assert ddbmigrate.verify(*places).equal
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_another_append_keeps_the_values_of_a_dropped_column(new_database, on_stage, key):
+    database = create_orders(new_database("mysql"), key=key)
+    places = database.address, on_stage.address
+    ddbmigrate.load(*places)
+    database.run("ALTER TABLE orders DROP qty")
+    synced(database.address, on_stage, keep_deleted=True)
+    database.run(
+        """UPDATE orders SET id = 99, changed = changed WHERE id = 3;
+        UPDATE orders SET changed = '2024-03-01' WHERE id = 4;
+        INSERT INTO orders VALUES (21, '2024-01-01', '2024-04-01')"""
+    )
+    ddbmigrate.load(*places, mode="append")
+    rows = on_stage.bag("orders", "id", "qty")
+    assert [rows[n, n] for n in range(1, 21)] == [1] * 20 and rows[21, None] == 1
+    assert rows.total() == 22  # one of the two changed rows cannot be matched, and is added

@@ -89,7 +89,8 @@ class Comparison(Struct, frozen=True, eq=False, dict=True):
         for key in self.successors:
             is_present, arriving = diffs[key].is_present.copy(), self.arriving(key)
             is_present[~is_present] = np.isin(np.arange(first, first + arriving), numbers)
-            diffs[key], first = replace(diffs[key], is_present=is_present), first + arriving
+            diffs[key] = replace(diffs[key], is_present=is_present, inexact=0, partners=None)  # no rewriting
+            first += arriving
         orphans = {key: np.full_like(own, NO_SUCCESSOR) for key, own in self.successors.items()}
         return replace(self, diffs=diffs, successors=orphans)
 

@@ -18,6 +18,7 @@ _INSTANT_NANOS = {
 _CLOCK_NANOS = {"MINUTE": 60 * 10**9, "SECOND": 10**9, "TIME": 10**6, "NANOTIME": 1}
 MONTH_OF_EPOCH = 1970 * 12
 NUMERIC = ("logical", "integral", "floating", "decimal")
+_WHOLE = (Type("INT"), Type("LONG"))
 _EXACT = Context(prec=400)
 
 
@@ -108,6 +109,8 @@ def decimal_data(numbers, target, rounding="round"):
 
 def comparable(*columns):
     """Arrays that compare as the columns do on the server, where NULL is the least value."""
+    if all(column.type in _WHOLE for column in columns) and not any(column.nulls.any() for column in columns):
+        return [column.data for column in columns]
     kinds = {column.type for column in columns} - {Type("VOID")}
     categories = {kind.category for kind in kinds}
     if any(kind.array for kind in kinds) or "mixed" in categories:

@@ -14,7 +14,7 @@ from tests.standin.values import DIGITS, TYPES, ServerError, Type, plain, scalar
 from tests.standin.wire import as_value
 
 FUNCTIONS = cluster_calls.CALLS | logins.CALLS | shared_calls.CALLS | table_calls.CALLS | value_calls.CALLS
-_QUERY_FUNCTIONS = {*queries.AGGREGATES, "partition"}
+_KNOWN = {*FUNCTIONS, *queries.AGGREGATES, "partition", *DIGITS}
 # Constants such as VALUE and INT evaluate to their own names.
 _CONSTANTS = {name: name for name in [*TYPES, *SCHEME_IDS, "ALL", "FIRST", "LAST", "SHARED", "VAR"]}
 _CONSTANTS |= {"NULL": None, "true": scalar("BOOL", 1), "false": scalar("BOOL", 0)}
@@ -64,10 +64,9 @@ class Interpreter:
         self.shared = dict(session.node.shared)
 
     def run(self, statements):
-        known = FUNCTIONS.keys() | _QUERY_FUNCTIONS | DIGITS.keys()
         for node in walk(statements):
             if node[0] == "call":
-                require(node[1] in known, f"Syntax Error: [line #1] Cannot recognize the token {node[1]}")
+                require(node[1] in _KNOWN, f"Syntax Error: [line #1] Cannot recognize the token {node[1]}")
         result = None
         for statement in statements:
             result = self.evaluate(statement)
@@ -93,6 +92,8 @@ class Interpreter:
         return Function(name, [])
 
     def evaluate(self, node, rows=None):
+        if node[0] == "literal":
+            return node[1]
         session = self.session
 
         def each(nodes):
@@ -102,8 +103,6 @@ class Interpreter:
             return dict(zip(nodes, each(nodes.values()), strict=True))
 
         match node:
-            case ("literal", value):
-                return value
             case ("name", name):
                 return self.lookup(name, rows)
             case ("vector", items):

@@ -20,6 +20,7 @@ from tests.standin.values import (
 )
 
 AGGREGATES = ("count", "sum", "avg", "min", "max")
+_COUNT = [[("call", "count", [], {}), None]]
 _MAY_MATCH = {
     "==": lambda low, high, value: low <= value <= high,
     "<": lambda low, high, value: low < value,
@@ -38,6 +39,10 @@ def select(session, query, evaluate):
     require(isinstance(source, StoredTable), "The FROM clause must return a table")
     if source.database:
         session.require_right("read table", source)
+    if query.is_exec and query.items == _COUNT and not (query.where or query.groups or source.levels):
+        rows = source.rows_in(())  # as below, but sooner: a load of many tables asks this twice for each
+        node.on_query(session, rows.only([_narrowest(source.shape)]), True)
+        return scalar(node.choose(node.settings.count_type, "INT", "LONG"), rows.count)
     items = query.items or [(("name", name), None) for name in source.shape.names]
     used = {each[1].lower() for each in walk([items, query.groups, query.order]) if each[0] == "name"}
     names = [name for name in source.shape.names if name.lower() in used] or [_narrowest(source.shape)]

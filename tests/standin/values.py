@@ -268,7 +268,9 @@ def plain(value):
         return [plain(item) for item in value]
     if not isinstance(value, Vector):
         return value
-    cells = [None if null else cell for cell, null in zip(value.cells(), value.nulls, strict=True)]
+    if value.form == SCALAR and value.type.category == "literal":  # as below, for the commonest argument
+        return value.data[0].decode(errors="replace")
+    cells = [None if null else cell for cell, null in zip(value.cells(), value.nulls.tolist(), strict=True)]
     if value.type.category == "literal":
         cells = [(cell or b"").decode(errors="replace") for cell in cells]
     return cells[0] if value.form == SCALAR else cells

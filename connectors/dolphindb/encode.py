@@ -37,7 +37,7 @@ def encode_table(rows: pa.RecordBatch, types: Sequence[DdbType], compress: bool 
     """With `compress`, each column for which it pays is compressed. The wire never compresses a SYMBOL."""
     kind = objects.COMPRESSED_TABLE if compress else 0
     header = struct.pack("<BBii", kind, objects.TABLE, rows.num_rows, rows.num_columns)
-    pieces: list[Piece] = [header, _terminated(pa.array(["", *rows.schema.names]))]
+    pieces: list[Piece] = [header, "\0".join(["", *rows.schema.names, ""]).encode()]
     bases = 0
     for array, ddb_type in zip(rows.columns, types, strict=True):
         if ddb_type.name == "SYMBOL" and len(array):

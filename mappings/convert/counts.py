@@ -138,7 +138,10 @@ def from_steps(steps: Numbers, target: DdbType, marks: Marks) -> pa.Array:
 def from_counts(values: pa.Array, target: DdbType, marks: Marks, ratio: Fraction = Fraction(1)) -> pa.Array:
     """Convert the raw numbers of a boolean, integer or temporal array."""
     counts = numbers_of(values)
-    array = from_steps(fit(counts, ratio, target, marks), target, marks)
+    steps = fit(counts, ratio, target, marks)
+    if steps is counts and target.name != "MONTH" and values.type == target.arrow:
+        return values
+    array = from_steps(steps, target, marks)
     if values.null_count and target.family != "bool" and array.buffers()[1].address == counts.ctypes.data:
         return values.view(target.arrow) if not pa.types.is_boolean(values.type) else array
     return array

@@ -238,8 +238,9 @@ class Journal:
                 raise self._explained(error) from None
 
     def execute_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        with self._guarded():
-            self._db.executemany(statement, rows)
+        if rows:
+            with self._guarded():
+                self._db.executemany(statement, rows)
 
     def check(self) -> None:
         """Look for damage in every page, also in those that this run would not read."""

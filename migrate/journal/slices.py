@@ -43,7 +43,7 @@ def add_slices(journal: TableJournal, records: Sequence[SliceRecord]) -> range:
 
 
 def remove_slices(journal: TableJournal, ids: Iterable[int]) -> None:
-    journal.database.execute_each("DELETE FROM parts WHERE id = ?", ((id_,) for id_ in ids))
+    journal.database.execute_each("DELETE FROM parts WHERE id = ?", [(id_,) for id_ in ids])
 
 
 def save_extent(journal: TableJournal, record: SliceRecord) -> None:

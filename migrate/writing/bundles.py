@@ -6,7 +6,7 @@ own writers find out which batches landed, and go on one by one.
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import Struct, field
 
@@ -18,9 +18,9 @@ from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.pipeline.inputs import SMALL_BYTES
 from ddbmigrate.pipeline.table_plan import scope_at, scope_level
 from ddbmigrate.writing.scope_writer import ScopeWriter
-from ddbmigrate.writing.sending import Step
+from ddbmigrate.writing.sending import Step, recording_failure
 
-MOST_SCOPES = 25
+MOST_SCOPES = 50
 
 
 def suits_a_bundle(writer: ScopeWriter, rows: int) -> bool:
@@ -70,7 +70,8 @@ class Bundler(Struct, frozen=True):
         uploads = [
             Upload(each.plan.design, scope_at(each.plan.design, each.key), b.rows) for each, b in batches
         ]
-        with first.writers.borrow() as connection:
+        with ExitStack() as borrowed:
+            connection = borrowed.enter_context(first.writers.borrow())
             tickets = connection.writer.upload_each(uploads)
             held = [(scope, batch, ticket) for (scope, batch), ticket in zip(batches, tickets, strict=True)]
             journal.check_claims()
@@ -81,20 +82,11 @@ class Bundler(Struct, frozen=True):
                     )
                     for (scope, batch, ticket), (_, _, rows) in zip(held, uploads, strict=True)
                 ]
-            try:
-                with self._waiting():
-                    stored = connection.writer.insert_each(tickets, rows_before)
+            granted = [(scope.coordinator, scope.key, ticket) for scope, _, ticket in held]
+            # The connection goes back before the wait for a turn, or each bundle would log in anew.
+            with recording_failure(granted), self._waiting(), borrowed:
+                stored = connection.writer.insert_each(tickets, rows_before)
                 self.target.commit(*tickets)
-            except (BatchTooLarge, CountMismatch, TransientError):
-                with journal.transaction(durable=True):
-                    for scope, _, ticket in held:
-                        scope.coordinator.withdraw(scope.key, ticket)
-                raise
-            except OutcomeUnknown as error:
-                if error.learnt:
-                    for scope, _, ticket in held:
-                        scope.coordinator.amend(scope.key, ticket, ticket | error.learnt)
-                raise
         with journal.transaction():
             for (scope, _, ticket), rows in zip(held, stored, strict=True):
                 scope.coordinator.confirm(scope.key, ticket, rows)

@@ -55,9 +55,8 @@ class Coordinator:
 
     def begin(self, key: Key | None) -> list[PendingWrite]:
         """Bring a scope to a known state, and list what is left to write to it."""
-        self.recover(key)
         self._partition_rows.pop(key, None)
-        if (record := self._journal.scope(key)).must_clear:
+        if (record := self.recover(key)).must_clear:
             scope, deletion = scope_at(self.design, key), record.deletion
             left = deletion.rows_left if deletion else 0
             with removing(self._journal, self._target, key) as announce:
@@ -215,12 +214,12 @@ class Coordinator:
             self.check_rejects(advances)
             self._record(key, self._journal.scope(key), advances)
 
-    def recover(self, key: Key | None) -> None:
-        """Find out what became of the batches that were granted and never confirmed."""
+    def recover(self, key: Key | None) -> ScopeRecord:
+        """Find out what became of the batches that were granted and never confirmed. Return the record."""
         record = self._journal.scope(key)
         intent = record.intent
         if intent is None:
-            return
+            return record
         for ticket in intent.tickets:
             self._target.fence(ticket)
         if known := [(each, each.rows_before) for each in intent.inserts if each.rows_before is not None]:
@@ -246,7 +245,8 @@ class Coordinator:
             )
         if intent.tickets:
             log.warning("%s: a batch in doubt had %slanded", self._place(key), "" if advances else "not ")
-        self._record(key, replace(record, rows=rows, intent=None), advances)
+        self._record(key, record := replace(record, rows=rows, intent=None), advances)
+        return record
 
     def _record(self, key: Key | None, record: ScopeRecord, advances: Sequence[Advance]) -> None:
         with self._journal.transaction():

@@ -36,23 +36,21 @@ def counts_of_each(
 
 def check_counts(
     target: Target,
-    executor: Executor,
     journal: TableJournal,
     design: TableDesign,
+    actual: Mapping[Key | None, int],
     *,
     is_ours_alone: bool,
     others_may_add: bool,
-    actual: Mapping[Key | None, int] | None = None,
-) -> int:
-    """Raise unless the target agrees with the journal, and return its rows.
+) -> None:
+    """Raise unless the target's `actual` counts agree with the journal.
 
     Where others may add rows, theirs are recorded as foreign. That is not allowed in a scope that we are
-    half-way through, unless rows merge by key: there our own could not be told from theirs. `actual`
-    has the target's counts, if they were just taken.
+    half-way through, unless rows merge by key: there our own could not be told from theirs.
     """
-    actual = target_counts(target, executor, design) if actual is None else actual
     records = journal.scopes()
-    begun = {write.key for write in journal.unfinished_writes() if write.written and not design.merge_key}
+    unfinished = journal.unfinished_writes() if others_may_add and not design.merge_key else ()
+    begun = {write.key for write in unfinished if write.written}
     wrong, added = {}, {}
     for key in dict.fromkeys([*records, *actual]):
         record, rows = records.get(key) or ScopeRecord(), actual.get(key, 0)
@@ -66,7 +64,6 @@ def check_counts(
         raise _disagreement(place_of(target, design), design, wrong, emptied=not actual)
     if added:
         enqueue(journal, Change(scopes=added))
-    return sum(actual.values())
 
 
 def _disagreement(

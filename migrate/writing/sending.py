@@ -14,7 +14,13 @@ from msgspec import Struct
 from ddbmigrate.connectors.target import Target, Ticket, Writer
 from ddbmigrate.journal.records import Advance
 from ddbmigrate.mappings.design import Key, TableDesign
-from ddbmigrate.mappings.errors import BatchTooLarge, CountMismatch, OutcomeUnknown, TransientError
+from ddbmigrate.mappings.errors import (
+    BatchTooLarge,
+    CountMismatch,
+    MigrateError,
+    OutcomeUnknown,
+    TransientError,
+)
 from ddbmigrate.mappings.partitions import distinct_keys
 from ddbmigrate.pipeline.findings import Finding
 from ddbmigrate.pipeline.table_plan import scope_at
@@ -115,19 +121,30 @@ class Sender(Struct):
             since = max(opened, started - _RECHECK_SECONDS)
             must_check = any(checked.get(key, -math.inf) < since for key in partitions)
             rows_before = grant(ticket, must_check)
+            size, granted = rows.nbytes, [(self.coordinator, self.key, ticket)]
             try:
-                with self.writers.timer.inserting(rows.nbytes):
+                with recording_failure(granted), self.writers.timer.inserting(size):
                     stored = connection.writer.insert(ticket, rows_before)
-            except (TransientError, BatchTooLarge, CountMismatch, OutcomeUnknown) as error:
-                self.failed_bytes = max(self.failed_bytes, rows.nbytes)
-                if not isinstance(error, OutcomeUnknown):
-                    self.coordinator.withdraw(self.key, ticket)
-                elif error.learnt:
-                    self.coordinator.amend(self.key, ticket, ticket | error.learnt)
+            except MigrateError:
+                self.failed_bytes = max(self.failed_bytes, size)
                 raise
             self.coordinator.commit(self.key, ticket, stored)
         checked.update(dict.fromkeys(partitions, started) if must_check else {})
         self.has_landed_rows = True
+
+
+@contextmanager
+def recording_failure(granted: Sequence[tuple[Coordinator, Key | None, Ticket]]) -> Iterator[None]:
+    """Record what an error of the block's insert says about these batches."""
+    try:
+        yield
+    except (TransientError, BatchTooLarge, CountMismatch, OutcomeUnknown) as error:
+        for coordinator, key, ticket in granted:
+            if not isinstance(error, OutcomeUnknown):
+                coordinator.withdraw(key, ticket)
+            elif error.learnt:
+                coordinator.amend(key, ticket, ticket | error.learnt)
+        raise
 
 
 class InFlight:

@@ -86,7 +86,7 @@ def write_tables(
         ):
             findings[table] = add_up(findings[table] + found)
         counted = zip(tables, counts_of_each(target, executor, [designs[t] for t in tables]), strict=True)
-        rows = [_check_arrival(target, executor, table, designs[table], actual) for table, actual in counted]
+        rows = [_check_arrival(target, table, designs[table], actual) for table, actual in counted]
         if not (merging and (fault := executor.last_fault_time) > started):
             break
         executor.back_off(
@@ -232,11 +232,7 @@ def _with_partitions(
 
 
 def _check_arrival(
-    target: Target,
-    executor: Executor,
-    table: TableWrite,
-    design: TableDesign,
-    actual: Mapping[Key | None, int],
+    target: Target, table: TableWrite, design: TableDesign, actual: Mapping[Key | None, int]
 ) -> int:
     """Check the source's counts against the journal's, and those against the target's. Return its rows."""
     journal = table.journal
@@ -248,15 +244,10 @@ def _check_arrival(
             raise StateError(problem, f"table {design.name}", REPAIR)
     mode = table.plan.settings.mode
     is_ours_alone = bool(record and record.made_by_us) and mode in (None, "create")
-    return check_counts(
-        target,
-        executor,
-        journal,
-        design,
-        is_ours_alone=is_ours_alone,
-        others_may_add=mode == "upsert",
-        actual=actual,
+    check_counts(
+        target, journal, design, actual, is_ours_alone=is_ours_alone, others_may_add=mode == "upsert"
     )
+    return sum(actual.values())
 
 
 def _record_as_done(tables: Sequence[TableWrite], keeps_files: bool) -> None:
@@ -266,22 +257,18 @@ def _record_as_done(tables: Sequence[TableWrite], keeps_files: bool) -> None:
     with finished[0].journal.transaction():
         for table in finished:
             confirm_writes(table.journal)
-            if not (table.is_partial or _replaced_by(table)):
-                table.journal.set_phase("done")
+            record = None if table.is_partial else table.journal.record()
+            if record and not record.replaces and record.phase != "done":
+                table.journal.save(replace(record, phase="done"))
     for table in finished:
         if not (keeps_files or table.is_partial):
             table.journal.remove_files()
-
-
-def _replaced_by(table: TableWrite) -> TableDesign | None:
-    record = table.journal.record()
-    return record.replaces if record else None
 
 
 def _in_place(
     target: Target, executor: Executor, table: TableWrite, design: TableDesign
 ) -> tuple[TableJournal, TableDesign]:
     """Return a table's journal and design, once one that was loaded beside another has taken its place."""
-    if table.is_partial or not (old := _replaced_by(table)):
+    if table.is_partial or not (record := table.journal.record()) or not record.replaces:
         return table.journal, design
-    return removal.swap(target, executor, table.journal), replace(design, name=old.name)
+    return removal.swap(target, executor, table.journal), replace(design, name=record.replaces.name)

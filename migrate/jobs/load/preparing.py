@@ -107,7 +107,7 @@ def prepare(session: Session, asked: TableRequest, state: TableState) -> tuple[T
         record = state.record
         is_resumed = record is not None and record.phase != "done" and not match.new
         check_counts(
-            *(target, executor, state.journal, state.existing),
+            *(target, state.journal, state.existing, target_counts(target, executor, state.existing)),
             is_ours_alone=bool(record and record.made_by_us) and request.mode == "create",
             others_may_add=not is_resumed or request.mode == "upsert",
         )

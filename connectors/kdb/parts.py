@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from msgspec import Struct, field
 
 from ddbmigrate.connectors.kdb import qtypes as q
 from ddbmigrate.connectors.kdb.anymap import Heap
@@ -25,8 +25,7 @@ from ddbmigrate.mappings.errors import SourceError
 _SAMPLE_ROWS, _SEARCH_ROWS, _SAMPLE_BYTES = 64, 1 << 16, 1 << 22
 
 
-@dataclass
-class ColumnFacts:
+class ColumnFacts(Struct):
     """What is known of a column without reading its values."""
 
     size: int
@@ -39,21 +38,18 @@ class ColumnFacts:
     has_gaps: bool = False  # some rows lack it
 
 
-@dataclass(kw_only=True)
-class StoredColumn(ColumnFacts):
+class StoredColumn(ColumnFacts, kw_only=True):
     rows: int
     read: Callable[[int, int, int], Column]  # from a row, up to a row, within so many bytes
 
 
-@dataclass
-class TableFacts:
+class TableFacts(Struct):
     columns: Mapping[str, ColumnFacts]
     rows: int
     kind: str
     keys: tuple[str, ...] = ()
 
 
-@dataclass
 class Part(TableFacts):
     columns: Mapping[str, StoredColumn]
     stamps: list[object] = field(default_factory=list)  # of its own files, without any domain that it shares

@@ -89,6 +89,7 @@ class SourceTable:
     estimated_rows: int | None = None  # for when slices do not know theirs
     slices_are_files: bool = False  # a table made of several such slices gets a `source_file` column
     is_decoded: bool = False  # each read decodes anew, so the pipeline may keep a small table in memory
+    reader_bytes: int = 0  # what one read holds to decode a block, if that is large; fewer then run at once
     design: TableDesign | None = None  # where the source is itself a stage or DolphinDB
     # What the slices' values depend on and share, such as a sym file's state or a sheet's name. A later run
     # hands it back; see `Watchable` and `Renaming`.

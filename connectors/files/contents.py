@@ -26,6 +26,7 @@ class Contents(Struct, frozen=True):
     # Takes the numbers of parts and names of columns; see `Joining`.
     read_joined: Callable[[Sequence[int], Sequence[str]], pa.RecordBatch | None] = lambda *_: None
     outline: Callable[[int, str], Outline | None] = lambda *_: None  # of a column in a part; see `Outlining`
+    reader_bytes: int = 0  # see `SourceTable`
 
 
 def has_known_size(arrow_type: pa.DataType) -> bool:
@@ -61,4 +62,5 @@ def unpivoted(contents: Contents, asked: Unpivoting, where: str) -> Contents:
         read,
         lambda part: [column.name for column in unpivot.columns],
         [(0,)] * len(own),
+        reader_bytes=contents.reader_bytes,
     )

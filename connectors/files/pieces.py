@@ -23,6 +23,7 @@ from ddbmigrate.mappings.units import listed
 
 MAX_COLUMNS = 20_000
 _MOST_NAMED = 50
+_LONG_COLUMN_BYTES = 1 << 20  # Joining longer ones costs more in copying than it saves in calls.
 ROW_ID, PARENT_ROW_ID = "_row_id", "_parent_row_id"
 KeyPath = tuple[str, ...]
 Found = TypeVar("Found")
@@ -71,6 +72,7 @@ class TypedFile(Struct, frozen=True):
     batches: Callable[[Sequence[int], int, int], Iterator[Batch]]
     bounded: Collection[str] = ()  # integer columns that are known not to hold their type's lowest value
     seams: tuple[int, ...] | None = None  # see `Slice`
+    reader_bytes: int = 0  # see `SourceTable`
 
 
 def as_text(column: str) -> Form:
@@ -184,7 +186,9 @@ def evened(batches: Iterable[Batch], size: int, total: int) -> Iterator[Batch]:
             yield batch  # `nbytes` is slow enough to matter over thousands of small files
             continue
         rows, own_size = len(batch.data), batch.data.nbytes
-        goes_alone = bool(batch.flaws) or 4 * own_size > size  # a writer would join smaller ones anyway
+        # Joining copies them, and a writer would join those below a quarter anyway.
+        is_long = own_size > min(size // 4, _LONG_COLUMN_BYTES * batch.data.num_columns)
+        goes_alone = bool(batch.flaws) or is_long
         if held and (goes_alone or held_size + own_size > size):
             yield _joined(held)
             held_size = 0

@@ -336,6 +336,7 @@ class FileSource:
             marks=marks_of(group.section, group.parts) if hasattr(group.kind.reader, "sections") else {},
             excluded=tuple(self.left_out(name)),
             is_decoded=group.kind.is_typed,
+            reader_bytes=contents.reader_bytes,
             notes=tuple(contents.notes),
             handle=(group.numbers, contents),
         )

@@ -85,6 +85,7 @@ def typed_table(parts: Sequence[Part], kind: Format, options: Options, expected:
         read,
         lambda n: [*positions[n], *constants],
         seams,
+        reader_bytes=max(file.reader_bytes for file in files),
     )
 
 

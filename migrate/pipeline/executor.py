@@ -28,6 +28,7 @@ Arguments = TypeVarTuple("Arguments")
 DEFAULT_RETRIES = 8
 MAX_DEFAULT_JOBS = 16
 _KEPT_BYTES = 128 << 20
+_READER_BYTES = 96 << 20  # for each job
 _FIRST_DELAY_SECONDS = 0.1
 _LONGEST_DELAY_SECONDS = 30.0
 _SMALL_TASK_SECONDS = 0.05
@@ -51,6 +52,12 @@ class Task(NamedTuple, Generic[Outcome]):
     call: Callable[[], Outcome]
     reads: Collection[tuple[Source, SourceTable]] = ()
     is_small: bool = False  # it has so few rows that its time goes to Python code
+
+    def run(self) -> Outcome:
+        outcome = self.call()
+        if any(table.reader_bytes > _READER_BYTES for _, table in self.reads):
+            pa.default_memory_pool().release_unused()  # or it would keep those huge blocks beside later ones
+        return outcome
 
 
 def default_jobs() -> int:
@@ -150,11 +157,18 @@ class Executor:
     def bulk(self, tasks: Iterable[Task[Outcome]], jobs: int | None = None) -> Iterator[Outcome]:
         """Run bulk tasks as `map` does, but the small ones first and as `map_small` does."""
         tasks = list(tasks)
-        small = deque(self.map_small(lambda task: task.call(), [task for task in tasks if task.is_small]))
-        others = self.map(lambda task: task.call(), [task for task in tasks if not task.is_small], jobs)
+        small = deque(self.map_small(Task.run, [task for task in tasks if task.is_small]))
+        jobs = self.most_readers((table for task in tasks for _, table in task.reads), jobs or self.jobs)
+        others = self.map(Task.run, [task for task in tasks if not task.is_small], jobs)
         with closing(others):
             for task in tasks:
                 yield small.popleft() if task.is_small else next(others)
+
+    def most_readers(self, tables: Iterable[SourceTable], wanted: int) -> int:
+        """Return how many tasks may read at once. One with huge blocks takes the memory of several jobs."""
+        largest = max((table.reader_bytes for table in tables), default=0)
+        fitting = self.jobs * _READER_BYTES // largest if largest > _READER_BYTES else wanted
+        return max(min(fitting, wanted), 1)
 
     def map_small(self, task: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
         """Run tasks as `map` does, but on this thread for as long as they are short and keep it busy.
@@ -211,9 +225,11 @@ class Executor:
                 if not wait(running, timeout=_GRACE_SECONDS).not_done:
                     self._halted.clear()
 
-    def map_retrying(self, task: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    def map_retrying(
+        self, task: Callable[[Item], Outcome], items: Iterable[Item], jobs: int | None = None
+    ) -> Iterator[Outcome]:
         """Run tasks that are safe to repeat, and repeat each after a transient error."""
-        return self.map(lambda item: self.retrying(task, item), items)
+        return self.map(lambda item: self.retrying(task, item), items, jobs)
 
     def each(self, task: Callable[[Item], object], items: Iterable[Item]) -> None:
         deque(self.map(task, items), maxlen=0)

@@ -38,7 +38,8 @@ def write_scopes(
     """Write the scopes in order, and return their findings. With a `bundler`, the small ones go first."""
     found = _in_bundles(executor, scopes, sizing.writers, bundler) if bundler else {}
     left = [scope for scope in scopes if scope not in found]
-    if sizing.first_writers < min(sizing.writers, len(left)):
+    most = executor.most_readers((table for scope in left for _, table in scope.reads), sizing.writers)
+    if sizing.first_writers < min(most, len(left)):
         return {**found, **_by_few_or_many(executor, left, sizing, timer)}
     outcomes = executor.bulk((Task(scope.writer.write, scope.reads) for scope in left), sizing.writers)
     return {**found, **dict(zip(left, outcomes, strict=True))}

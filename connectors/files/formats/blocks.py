@@ -9,12 +9,16 @@ import pyarrow as pa
 from ddbmigrate.connectors.files.pieces import TypedFile, rows_of
 from ddbmigrate.connectors.source import Batch
 
+_COPIES_OF_A_BLOCK = 2  # as it is stored or unpacked, and as Arrow
+
 # Takes a block's number, the positions of columns, and the rows that a batch should have.
 BlockReader = Callable[[int, Sequence[int], int], Iterator[Batch]]
 
 
-def read_by_block(schema: pa.Schema, counts: Sequence[int], size: int, read: BlockReader) -> TypedFile:
-    """`counts` are the rows of each block."""
+def read_by_block(
+    schema: pa.Schema, counts: Sequence[int], size: int, read: BlockReader, reader_bytes: int | None = None
+) -> TypedFile:
+    """`counts` are the rows of each block. Without `reader_bytes`, a reader decodes a whole block at once."""
     starts = tuple(accumulate(counts, initial=0))
 
     def batches(columns: Sequence[int], start: int, step: int) -> Iterator[Batch]:
@@ -22,7 +26,9 @@ def read_by_block(schema: pa.Schema, counts: Sequence[int], size: int, read: Blo
             if counts[number]:
                 yield from rows_of(read(number, columns, step), start - starts[number], counts[number])
 
-    return TypedFile(schema, starts[-1], size, batches, seams=starts)
+    if reader_bytes is None:
+        reader_bytes = _COPIES_OF_A_BLOCK * size * max(counts, default=0) // max(starts[-1], 1)
+    return TypedFile(schema, starts[-1], size, batches, seams=starts, reader_bytes=reader_bytes)
 
 
 def cheapest_column(schema: pa.Schema) -> list[int]:

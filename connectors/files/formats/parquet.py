@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from ddbmigrate.connectors.files.data_file import DataFile, open_seekable
 from ddbmigrate.connectors.files.formats.annotations import as_annotated, spark_readings, with_readings
 from ddbmigrate.connectors.files.formats.blocks import read_by_block
-from ddbmigrate.connectors.files.formats.parquet_groups import read_group
+from ddbmigrate.connectors.files.formats.parquet_groups import read_group, reader_bytes
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import Part, TypedFile
 from ddbmigrate.connectors.source import Batch
@@ -70,7 +70,8 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
 
         counts = [group.num_rows for group in groups]
         size = max(sum(group.total_byte_size for group in groups), 8 * sum(counts) * len(names))
-        found = replace(read_by_block(schema, counts, size, read), bounded=bounded)
+        held = part.once(lambda: reader_bytes(stream, groups))
+        found = replace(read_by_block(schema, counts, size, read, held), bounded=bounded)
         if options.metadata == "obey":
             all_counts = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
             if sum(all_counts) != metadata.num_rows:

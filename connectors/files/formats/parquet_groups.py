@@ -36,6 +36,16 @@ def read_group(
     return _read_bands(opened, number, bands, step)
 
 
+def reader_bytes(stream: Any, groups: Sequence[Any]) -> int:
+    """Estimate what a reader of these row groups holds, where a single column is too much for a band."""
+    group = max(groups, key=lambda each: each.total_byte_size, default=None)
+    if group is None or _COPIES_OF_A_CHUNK * group.total_byte_size <= PAGES_BYTES:
+        return 0
+    chunks = map(group.column, range(group.num_columns))
+    large = (chunk for chunk in chunks if _COPIES_OF_A_CHUNK * chunk.total_uncompressed_size > PAGES_BYTES)
+    return max((_held_bytes(stream, chunk) for chunk in large), default=0)
+
+
 def _bands(opened: Any, stream: Any, group: Any, names: Sequence[str]) -> list[list[str]]:
     chunks: dict[str, list[Any]] = {}
     for position, path in enumerate(opened.reader.column_paths):

@@ -49,12 +49,15 @@ def find_copies(
 
     if plan.design.merge_key:  # such an engine keeps no row twice
         return {}
+    jobs = executor.most_readers((each.input.table for each in ranges), executor.jobs)
     alike = _flat(_groups([r for r in ranges if r.rows], lambda each: map(outline, each)))
     alike = _flat(
         _groups(alike, lambda each: zip(map(outline, each), _first_rows(plan, each, executor), strict=True))
     )
     order = {whole: number for number, whole in enumerate(ranges)}
-    groups = _groups(sorted(alike, key=order.__getitem__), lambda each: executor.map_retrying(digest, each))
+    groups = _groups(
+        sorted(alike, key=order.__getitem__), lambda each: executor.map_retrying(digest, each, jobs)
+    )
     equal = (group for found, group in groups.items() if getattr(found, "count", 0))
     # Equal children of other parents are no copies.
     twins = (
@@ -132,7 +135,8 @@ def _first_rows(plan: TablePlan, ranges: list[SliceRange], executor: Executor) -
         return [(each, texts(rows.batch.data, [0])[0]) for each, rows in zip(task, firsts, strict=True)]
 
     tasks = [task for _, task in tasks_for([[SliceRange(each.input, each.slice, None) for each in ranges]])]
-    return [first for found in executor.map_retrying(read, tasks) for _, first in found]
+    jobs = executor.most_readers((each.input.table for each in ranges), executor.jobs)
+    return [first for found in executor.map_retrying(read, tasks, jobs) for _, first in found]
 
 
 def duplicate_rows(

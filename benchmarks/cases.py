@@ -122,6 +122,7 @@ FILES = [
         ours=ONE_WORKER,
         peak_goal=512,
     ),
+    Case("parquet-memory-long-text-all-jobs", partial(files.long_text, rows=20_000), server, peak_goal=512),
     Case("parquet-memory-wide", partial(files.wide, rows=200_000), server, ours=ONE_WORKER, peak_goal=512),
     _format("jsonl", M, _feeding("pyarrow", "read_pyarrow:json_lines")),
     _format("xml", 100_000, _feeding("pandas on lxml", "read_pandas:xml")),

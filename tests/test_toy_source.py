@@ -1,8 +1,11 @@
 """A source that the core has never heard of gets every job."""
 
+import time
+
 import pytest
 
 import ddbmigrate
+from ddbmigrate.mappings.records import replace
 from tests.toy_source import Notebook
 
 
@@ -40,3 +43,24 @@ def test_it_loads_resumes_syncs_and_verifies(destination):
     assert ddbmigrate.sync(book, destination.address).exit_code == 3
     assert ddbmigrate.sync(book, destination.address, mirror_deletions=True).exit_code == 0
     assert destination.values("words", "id") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("reader_bytes", "most"), [(0, 3), (250 << 20, 1)])
+def test_fewer_slices_are_read_at_once_where_a_read_holds_much(tmp_path, reader_bytes, most):
+    reading, seen = set(), []
+
+    class Heavy(Notebook):
+        def table(self, name, wanted=None):
+            table = super().table(name)
+            slices = tuple(replace(each, size=2 << 20) for each in table.slices)
+            return replace(table, slices=slices, reader_bytes=reader_bytes)
+
+        def read(self, table, part, *arguments):
+            reading.add(part.name)
+            time.sleep(0.1)
+            seen.append(len(reading))
+            reading.remove(part.name)
+            return super().read(table, part, *arguments)
+
+    ddbmigrate.load(Heavy({str(n): [(n, "word")] for n in range(3)}), tmp_path / "stage", jobs=3)
+    assert max(seen) == most

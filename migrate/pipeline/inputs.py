@@ -21,15 +21,17 @@ from ddbmigrate.connectors.source import (
     Source,
     SourceTable,
 )
+from ddbmigrate.connectors.threads import spare_threads
 from ddbmigrate.mappings.buffers import Positions, consecutive
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.coded_text import cut_to_size
 from ddbmigrate.pipeline.copies import Copies
-from ddbmigrate.pipeline.executor import Executor, RateLimit
+from ddbmigrate.pipeline.executor import Executor, RateLimit, ahead
 from ddbmigrate.rules import RowFilter, Rules
 
 RANGE_BYTES = 128 << 20
+_AHEAD_BYTES = 16 << 20
 SMALL_BYTES = 256 << 10  # below this, the fixed cost of a step exceeds that of its rows
 MANY_TABLES = 8  # from so many on, small tables share their round trips and flushes
 _PACED_BYTES = 1 << 20  # small batches keep a limited rate even
@@ -156,17 +158,21 @@ class Input:
         held = copies.held.get(source_slice.name)
         if held is not None and all(set(columns) <= set(batch.data.schema.names) for batch in held[:1]):
             return held
-        fetch = partial(self._read, source_slice, self.fetched_columns, executor)
         if copy := self.copy_of(source_slice):
+            fetch = partial(self._read, source_slice, self.fetched_columns, executor)
             return copies.read_once(source_slice.name, copy, fetch, executor, may_hold=self.is_live)
-        is_worth_holding = self.table.is_decoded and not start and source_slice.size <= RANGE_BYTES
-        if (
-            is_worth_holding
-            and copies.has_room(source_slice.size)
-            and set(columns) <= set(self.fetched_columns)
-        ):
-            return copies.holding(source_slice.name, fetch())
+        is_worth_holding = self.table.is_decoded and not start and copies.has_room(source_slice.size)
+        if is_worth_holding and set(columns) <= set(self.fetched_columns):
+            return copies.holding(source_slice.name, self._read_ahead(source_slice, executor))
         return None
+
+    def _read_ahead(self, whole: Slice, executor: Executor) -> Iterator[Batch]:
+        """Read a slice that is too small to share out, decoding it on a spare thread if there is one."""
+        with spare_threads(int(whole.size > _AHEAD_BYTES)) as spare:
+            batches = self._read(
+                whole, self.fetched_columns, executor, 0, _AHEAD_BYTES if spare else BATCH_BYTES
+            )
+            yield from ahead(batches) if spare else batches
 
 
 class SliceRange(Struct, frozen=True, eq=False):

@@ -224,3 +224,22 @@ def test_a_table_indexed_by_python_dates_is_not_called_damaged(tmp_path):
 def test_bytes_of_another_kind_are_refused(tmp_path, extension):
     with pytest.raises(SourceError, match=f"t.{extension}"):
         read(write(tmp_path / f"t.{extension}", pickle.dumps(list(range(300)))))
+
+
+@pytest.mark.parametrize(
+    ("padding", "stored"), [(h5py.h5t.STR_NULLTERM, b"ab\0x"), (h5py.h5t.STR_SPACEPAD, b"ab  ")]
+)
+@pytest.mark.parametrize("precision", [16, 12])
+def test_hdf5_records_whose_members_need_converting_or_not(tmp_path, padding, stored, precision):
+    text, number = h5py.h5t.C_S1.copy(), h5py.h5t.STD_I16BE.copy()
+    text.set_size(4)
+    text.set_strpad(padding)
+    number.set_precision(precision)
+    record = h5py.h5t.create(h5py.h5t.COMPOUND, 8)
+    record.insert(b"text", 0, text)
+    record.insert(b"number", 6, number)
+    row = stored + b"??" + (-2 % 2**precision).to_bytes(2, "big")
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        dataset = h5py.h5d.create(file.id, b"t", record, h5py.h5s.create_simple((1,)))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.frombuffer(row, "V8").copy(), record)
+    assert read(tmp_path / "t.h5").values == {"text": ["ab"], "number": [-2]}

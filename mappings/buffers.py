@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
 Numbers = npt.NDArray[Any]
 Mask = npt.NDArray[np.bool_]
@@ -96,18 +95,6 @@ def offsets_of(array: pa.Array) -> Numbers:
     if not len(array):
         return np.zeros(1, np.int32)
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
-
-
-def concatenated(heads: pa.Array, tails: pa.Array | bytes) -> Numbers:
-    """Return the bytes of each head followed by its tail; a null counts as empty."""
-    both = pc.binary_join_element_wise(heads, tails, b"", null_handling="replace")
-    return np.frombuffer(both.buffers()[2], np.uint8, offsets_of(both)[-1])
-
-
-def with_lengths(blobs: pa.Array) -> Numbers:
-    """Return the bytes of each value behind its length in four bytes; a null counts as empty."""
-    blobs = blobs.fill_null(b"") if blobs.null_count else blobs
-    return concatenated(from_numpy(np.diff(offsets_of(blobs)), pa.binary(4)).cast(pa.binary()), blobs)
 
 
 def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

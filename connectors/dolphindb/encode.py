@@ -9,15 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.connectors.dolphindb import compression, objects
-from ddbmigrate.mappings.buffers import (
-    Numbers,
-    concatenated,
-    from_numpy,
-    null_mask,
-    offsets_of,
-    raw_values,
-    with_lengths,
-)
+from ddbmigrate.mappings.buffers import Numbers, from_numpy, null_mask, offsets_of, raw_values
 from ddbmigrate.mappings.errors import TargetError
 from ddbmigrate.mappings.stored import to_stored
 from ddbmigrate.mappings.types import BOOL, STRING, DdbType
@@ -68,7 +60,7 @@ def _vector(array: pa.Array, ddb_type: DdbType) -> Iterator[Piece]:
         for block in _array_blocks(array, ddb_type, edges):
             yield from block
     elif ddb_type.family in ("text", "blob"):
-        yield _terminated(array) if ddb_type.family == "text" else with_lengths(array).data
+        yield _terminated(array) if ddb_type.family == "text" else _with_lengths(array)
     else:
         yield _view(_fixed_width(array, ddb_type))
 
@@ -88,9 +80,14 @@ def _compressed(array: pa.Array, ddb_type: DdbType) -> list[bytes] | None:
     if ddb_type.is_array:
         blocks = [memoryview(b"".join(block)) for block in _array_blocks(array, ddb_type, edges)]
     else:
-        data = _terminated(array) if ddb_type.family == "text" else with_lengths(array).data
+        data = _terminated(array) if ddb_type.family == "text" else _with_lengths(array)
         blocks = [data[start:stop] for start, stop in pairwise(ends[edges].tolist())]
     return compression.lz4_vector(ddb_type, len(array), blocks)
+
+
+def _with_lengths(blobs: pa.Array) -> memoryview:
+    blobs = blobs.fill_null(b"")
+    return _joined(from_numpy(np.diff(offsets_of(blobs)), pa.binary(4)).cast(pa.binary()), blobs).data
 
 
 def _fixed_width(array: pa.Array, ddb_type: DdbType) -> Numbers:
@@ -117,8 +114,14 @@ def _array_blocks(
         yield head, _view(counts), _view(elements[offsets[start] : offsets[stop]])
 
 
+def _joined(heads: pa.Array, tails: pa.Array | bytes) -> Numbers:
+    """Return the bytes of each head followed by its tail; a null counts as empty."""
+    joined = pc.binary_join_element_wise(heads, tails, b"", null_handling="replace")
+    return np.frombuffer(joined.buffers()[2], np.uint8, offsets_of(joined)[-1])
+
+
 def _terminated(strings: pa.Array) -> memoryview:
-    data = concatenated(strings.view(pa.binary()), b"\0")
+    data = _joined(strings.view(pa.binary()), b"\0")
     # A NUL inside a value would end it early, and the server would read the rest as further data.
     if len(data) - np.count_nonzero(data) != len(strings):
         raise TargetError("text holds a NUL byte, which only a BLOB can store")

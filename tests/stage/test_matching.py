@@ -17,7 +17,7 @@ ROWS = [(MONDAY, f"S{seq % 4}", seq, seq / 2) for seq in range(30)]
 @pytest.fixture(params=["OLAP", "PKEY"])
 def design(request, stage, monkeypatch):
     """Files of three rows, in row groups of one."""
-    monkeypatch.setattr(parquet.writing, "BATCH_BYTES", 1)
+    monkeypatch.setattr(parquet, "BATCH_BYTES", 1)
     design = created(stage, ticks(engine=request.param))
     for start in range(0, len(ROWS), 3):
         append(stage, design, ROWS[start : start + 3])

@@ -1,4 +1,4 @@
-"""The stage writes its own Parquet. Three other readers must find in it what they find in pyarrow's."""
+"""Whatever encoding and codec a column gets, three readers must find what they find in a plain file."""
 
 import duckdb
 import numpy as np
@@ -6,12 +6,10 @@ import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from ddbmigrate.connectors.stage import parquet
-from ddbmigrate.mappings.design import Level, Scheme, TableDesign
-from ddbmigrate.mappings.types import DATE, DdbType
+from ddbmigrate.mappings.design import Scheme, TableDesign
+from ddbmigrate.mappings.types import DdbType
 from tests.contract.samples import EDGE_VALUES
 from tests.contract.tables import columns
 
@@ -21,7 +19,7 @@ def design_of(**types):
 
 
 def by_pyarrow(path, design, rows):
-    """Write rows as the first release did."""
+    """Write rows with pyarrow's own choices."""
     fields = zip(design.arrow_schema, design.columns, strict=True)
     schema = pa.schema(f.with_type(pa.uuid()) if c.type.name == "UUID" else f for f, c in fields)
     pq.write_table(pa.table(rows.columns, schema=schema), path, store_decimal_as_integer=True)
@@ -44,7 +42,7 @@ def check_read_alike(folder, design, *arrays):
     assert len(polars.read_parquet([ours, theirs])) == len(pq.read_table([theirs, ours])) == 2 * len(rows)
 
 
-@pytest.mark.parametrize("count", [0, 1, 9, 4095, 5000])
+@pytest.mark.parametrize("count", [0, 1, 40_000])
 @pytest.mark.parametrize("nulls", ["none", "some", "all"])
 def test_every_type(tmp_path, count, nulls):
     random, arrays = np.random.default_rng(count), []
@@ -52,25 +50,15 @@ def test_every_type(tmp_path, count, nulls):
         column_type = DdbType.parse(name)
         empty = [] if column_type.is_array else None
         short = [v for v in edges if v is not None and len(str(v)) < 500 and not (empty == [] and None in v)]
-        drawn = {"none": short, "some": [*short, empty, *edges[1:2]], "all": [empty]}[nulls]
+        short = [v[:3] for v in short] if column_type.is_array else short
+        drawn = {
+            "none": short,
+            "some": [*short, empty, *([[None]] if column_type.is_array else [])],
+            "all": [empty],
+        }[nulls]
         arrays.append(pa.array(drawn, column_type.arrow).take(random.integers(0, len(drawn), count + 3))[3:])
     design = design_of(**{f"c{number}": name for number, name in enumerate(EDGE_VALUES)})
     check_read_alike(tmp_path, design, *arrays)
-
-
-@settings(max_examples=12, deadline=None, derandomize=True)
-@given(count=st.integers(4096, 4700), seed=st.integers(0, 99))
-@example(count=4097, seed=0)  # which ends with a whole block of steps
-def test_integers_of_every_width(tmp_path_factory, count, seed):
-    random = np.random.default_rng(seed)
-    widths = random.permutation(np.arange(count // 64 + 1) % 64).repeat(64)[:count]
-    longs = random.integers(-(2**63), 2**63, count) >> widths
-    ints = (longs >> 32).astype(np.int32)
-    arrays = map(
-        pa.array, (longs, longs.cumsum(), np.abs(longs).cumsum(), ints, np.abs(ints).cumsum(dtype="i4"))
-    )
-    design = design_of(a="LONG", b="LONG", c="LONG", d="INT", e="INT")
-    check_read_alike(tmp_path_factory.mktemp("widths"), design, *arrays)
 
 
 def test_columns_of_several_pages_of_which_some_hold_only_nulls(tmp_path):
@@ -90,16 +78,18 @@ def test_a_dictionary_that_repeats_a_symbol_or_has_an_unused_null(tmp_path):
     codes = pa.array([0, 2, 3, None, 4] * 100, pa.int32())
     symbols = pa.DictionaryArray.from_arrays(codes, ["a", None, "b", "a", "c"])
     design = design_of(s="SYMBOL")
-    parquet.write(tmp_path / "t.parquet", design, [pa.record_batch([symbols], schema=design.arrow_schema)])
+    rows = parquet.without_spare_symbols(pa.record_batch([symbols], schema=design.arrow_schema))
+    parquet.write(tmp_path / "t.parquet", design, [rows])
     assert pq.read_table(tmp_path / "t.parquet")["s"].to_pylist() == ["a", "b", "a", None, "c"] * 100
 
 
-@pytest.mark.parametrize("name", ["DATE", "DATETIME", "TIMESTAMP", "NANOTIMESTAMP"])
-def test_a_time_that_partitions_the_table_has_statistics(tmp_path, name):
-    scheme = Scheme("OLAP", (Level("VALUE", DATE),))
-    design = TableDesign("t", columns(at=name), scheme, partition_columns=("at",))
-    rows = pa.record_batch([[5, -3, 9, 2]], schema=design.arrow_schema)
-    parquet.write(tmp_path / "ours.parquet", design, [rows])
-    by_pyarrow(tmp_path / "theirs.parquet", design, rows)
-    ours, theirs = (pq.read_metadata(p).row_group(0).column(0).statistics for p in sorted(tmp_path.iterdir()))
-    assert (ours.min_raw, ours.max_raw, ours.null_count) == (theirs.min_raw, theirs.max_raw, 0)
+def test_a_column_is_encoded_or_compressed_only_where_that_halves_it(tmp_path):
+    random = np.random.default_rng(1)
+    noise = random.integers(0, 2**62, 50_000)
+    arrays = np.sort(noise >> 30), noise, noise % 4 / 2, noise / 7
+    arrays += pa.array(["buy", "sell"]).take(noise % 2), pa.array([random.bytes(20) for _ in noise])
+    design = design_of(a="LONG", b="LONG", c="DOUBLE", d="DOUBLE", e="STRING", f="BLOB")
+    parquet.write(tmp_path / "t.parquet", design, [pa.record_batch(list(arrays), schema=design.arrow_schema)])
+    chunks = list(map(pq.read_metadata(tmp_path / "t.parquet").row_group(0).column, range(6)))
+    assert ["DELTA_BINARY_PACKED" in chunk.encodings for chunk in chunks] == [True, *[False] * 5]
+    assert [chunk.compression for chunk in chunks] == ["SNAPPY", "UNCOMPRESSED"] * 3

@@ -30,16 +30,18 @@ def _method(column: Column, values: pa.Array | None, is_delta: bool) -> tuple[st
 
     Deltas and Snappy each take longer than writing the bytes that they save, unless they save half.
     """
-    # Narrow integers shrink about as well under the codec alone, and dates come in long runs.
+    # Narrow integers shrink about as well under the codec alone.
     is_count = column.type.family in ("integer", "instant", "clock") or column.type.name == "DECIMAL64"
     suits_deltas = is_count and not column.type.is_array and (column.type.width == 8 or is_delta)
     if values is None or column.type == SYMBOL or values.get_total_buffer_size() < _FEWEST_BYTES_TO_SAMPLE:
         return "DELTA_BINARY_PACKED" if suits_deltas else "PLAIN", "snappy"
     sample = _sample(values, column.type)
-    if suits_deltas and 2 * np.count_nonzero(np.abs(np.diff(sample)) < _SHORT_STEP) >= len(sample) - 1:
-        return "DELTA_BINARY_PACKED", "snappy"
     stored = sample.view(np.uint8)[:_SAMPLED_BYTES].tobytes()
-    return "PLAIN", "none" if 2 * len(pa.compress(stored, "snappy")) > len(stored) > 0 else "snappy"
+    share = len(pa.compress(stored, "snappy")) / len(stored) if stored else 0
+    # Snappy is quick over long runs, such as those of dates.
+    if suits_deltas and share > 0.1 and np.mean(np.abs(np.diff(sample, prepend=0)) < _SHORT_STEP) > 0.5:
+        return "DELTA_BINARY_PACKED", "snappy"
+    return "PLAIN", "none" if share > 0.5 else "snappy"
 
 
 def _sample(values: pa.Array, column_type: DdbType) -> Numbers:
@@ -52,7 +54,7 @@ def _sample(values: pa.Array, column_type: DdbType) -> Numbers:
 
 
 def _options(design: TableDesign, first: pa.RecordBatch | None) -> dict[str, Any]:
-    encodings, codecs = {}, {}
+    encodings, codecs = dict[str, str](), dict[str, str]()
     for position, column in enumerate(design.columns):
         values = None if first is None else first.column(position)
         encoding, codec = _method(column, values, design.compression.get(column.name) == "delta")

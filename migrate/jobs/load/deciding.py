@@ -71,7 +71,8 @@ def decide(session: Session, loads: Sequence[TableLoad], consent: Consent) -> li
             )  # or the rows of a slice that is held would seem lost
         streamed = [] if load in whole else _streamed(session, load, own, is_compared=load in compared)
         if load in compared and not (streamed and streamed == own):
-            rest = [each for each in own if each not in streamed]
+            unshared = set(streamed)
+            rest = [each for each in own if each not in unshared]
             found = _compare(session, load, rest, consent, is_whole=load in whole)
             stop_if_undecided(merges := _merge_findings(session, load, found), NOTHING_WRITTEN)
             findings += [*found.findings, *merges]

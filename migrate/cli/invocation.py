@@ -1,5 +1,6 @@
 """This calls a command's function, and prints its result or its error."""
 
+import gc
 import logging
 import sys
 from contextlib import ExitStack
@@ -41,6 +42,7 @@ def invoke(name: str, arguments: dict[str, Any], *, watched: bool, asks: bool) -
     if given.get("follow"):
         given["on_pass"] = lambda result: print_result(result) if result.has_news or not printed else None
     command = getattr(ddbmigrate, name)
+    gc.freeze()  # What the imports made lasts, so no collection need look at it.
     try:
         with ExitStack() as stack:
             stack.enter_context(reporting_faults())

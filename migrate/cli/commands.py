@@ -59,6 +59,7 @@ def inspect(**arguments: Any) -> int:
 
 @cli.command()
 @parameters.sample
+@parameters.spill_limit
 @parameters.migration
 def audit(**arguments: Any) -> int:
     """Report every value that would not arrive intact. Writes nothing.
@@ -80,6 +81,7 @@ def audit(**arguments: Any) -> int:
     "--dry-run", "shows_script", is_flag=True, help="Also show the DolphinDB script for each new table."
 )
 @parameters.sample
+@parameters.spill_limit
 @parameters.migration
 def plan(**arguments: Any) -> int:
     """Propose types, engine and partitions, with reasons. Writes nothing to the target.

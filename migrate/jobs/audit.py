@@ -6,6 +6,7 @@ from ddbmigrate.jobs.load.checks import copies_among, merge_findings
 from ddbmigrate.jobs.load.preparing import fit, locate, with_files
 from ddbmigrate.jobs.planned import planned_table
 from ddbmigrate.jobs.selection import select_tables
+from ddbmigrate.jobs.spill_limit import SpillRoom
 from ddbmigrate.jobs.table_load import TableLoad, plan_loads
 from ddbmigrate.journal.state import TableState
 from ddbmigrate.mappings.records import replace
@@ -25,16 +26,17 @@ _SAMPLED_ROWS = 50_000
 def plan_without_writing(session: Session, sample: bool) -> tuple[list[TableLoad], list[str]]:
     """Plan as a load would, for all of the source's rows or for a sample."""
     requests, notes = select_tables(session)
+    room = SpillRoom(session, [] if sample else requests)
 
     def prepare(asked: TableRequest, state: TableState) -> tuple[TableRequest, TableState]:
         request, state = fit(session, *locate(session, asked, state))
         request = with_files(session, request, state)
-        if sample:
-            request = request.with_inputs(lambda source: replace(source, copies=None))
-            request = replace(request, ranges=_sampled(request.ranges), is_sampled=True)
-        return request, state
+        if not sample:
+            return room.fit(request), state
+        request = request.with_inputs(lambda source: replace(source, copies=None))
+        return replace(request, ranges=_sampled(request.ranges), is_sampled=True), state
 
-    return plan_loads(session, requests, prepare), notes
+    return plan_loads(session, room.requests or requests, prepare), notes
 
 
 def _sampled(ranges: Sequence[SliceRange]) -> list[SliceRange]:

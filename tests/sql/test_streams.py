@@ -16,6 +16,7 @@ from ddbmigrate.mappings.errors import Interrupted
 from tests.destinations import command
 from tests.sql.databases import SERVERS, opened
 from tests.sql.following import assert_same, create_orders, synced
+from tests.sql.servers import PASSWORD
 
 ROWS, LIMIT = 30_000, 400_000
 COLUMNS = ("id", "day", "sym", "qty")
@@ -497,3 +498,19 @@ def test_the_limit_holds_where_the_catalogue_understates_a_table(
     ddbmigrate.load(database.address, on_stage.address, spill_limit=4_000_000, progress=watcher)
     assert on_stage.values("t", "id") == list(range(1, 2001))
     assert 0 < watcher.most <= 4_000_000
+
+
+@pytest.mark.parametrize("kind", ["keyed", "view"])
+def test_plan_and_audit_keep_no_copy_of_a_large_table(new_database, on_stage, tmp_path, monkeypatch, kind):
+    database, watcher = trades(new_database("mysql"), 8000), DiskWatcher(tmp_path, monkeypatch)
+    database.run("UPDATE trades SET qty = -2147483648 WHERE id = 6000")
+    chosen = one_statement(database, kind) if kind == "view" else {"table": "trades"}
+    options = chosen | {"spill_limit": LIMIT, "progress": watcher}
+    (audited,) = ddbmigrate.audit(database.address, **options).tables
+    assert (audited.read, {c.name: c.lowest for c in audited.columns}["qty"]) == (8000, "-2147483648")
+    ddbmigrate.plan(database.address, output=tmp_path / "plan.yaml", **options)
+    assert watcher.most <= LIMIT
+    monkeypatch.setenv("DDBMIGRATE_MYSQL_PASSWORD", PASSWORD)
+    ddbmigrate.load(tmp_path / "plan.yaml", on_stage.address, spill_limit=LIMIT, progress=watcher)
+    assert watcher.rows_in("Loading") == 8000 and min(on_stage.values(chosen["table"], "qty")) == -(2**31)
+    command("audit", database.address, "--table", chosen["table"], "--spill-limit", "400KB")

@@ -24,7 +24,7 @@ from ddbmigrate.connectors.sql.values import batch_of
 from ddbmigrate.mappings.records import replace
 
 _FETCH_ROWS = 1 << 14
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS = 65_000  # with a power of two, the cells of packed columns compete for the same cache lines
 
 
 def _ask(login: Login, process: DriverProcess, statement: str) -> list[Row]:

@@ -87,6 +87,6 @@ def _unpacked(values: pa.Array, group: Sequence[Column]) -> dict[str, Parsed]:
     if not run(kernels.split_at_commas, data, offsets, len(values), len(group) - has_text, has_text, cells):
         raise Misread(f"the ODBC driver gave only a part of a value near {group[0].described.name}")
     return {
-        column.described.name: from_bytes(data, own, None if own.all() else own == 0, column.described)
-        for column, own in zip(group, cells, strict=True)
+        column.described.name: from_bytes(data, own, nulls if nulls.any() else None, column.described)
+        for column, own, nulls in zip(group, cells, cells == 0, strict=True)
     }

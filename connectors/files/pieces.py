@@ -182,10 +182,12 @@ def evened(batches: Iterable[Batch], size: int, total: int) -> Iterator[Batch]:
     held: list[pa.RecordBatch] = []
     held_size = 0
     for batch in (batch for batch in batches if len(batch.data)):
-        if not held and len(batch.data) == total and batch.data.get_total_buffer_size() <= size:
+        rows = len(batch.data)
+        least = 8 * rows * batch.data.schema.types.count(pa.null())  # such a column takes room once converted
+        if not held and rows == total and batch.data.get_total_buffer_size() + least <= size:
             yield batch  # `nbytes` is slow enough to matter over thousands of small files
             continue
-        rows, own_size = len(batch.data), batch.data.nbytes
+        own_size = batch.data.nbytes + least
         # Joining copies them, and a writer would join those below a quarter anyway.
         is_long = own_size > min(size // 4, _LONG_COLUMN_BYTES * batch.data.num_columns)
         goes_alone = bool(batch.flaws) or is_long

@@ -62,6 +62,8 @@ from ddbmigrate.mappings.records import replace
 
 BLOCK_BYTES = 4 << 20
 _COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS = 128, 6
+_MOST_CELLS = 4_000_000  # in a block of a wide file
+_MOST_FOOTER_BYTES = 4 << 20
 STEP_BYTES = 4 << 20  # Arrow parses a wide file's large block faster in steps that fit the cache
 COMPILED_FROM_BYTES = 16 << 20  # of all files; below this, loading the compiled parser saves no time
 FEWEST_COMPILED_BYTES = 64 << 10  # smaller pieces are profiled together, for which they must be text
@@ -171,14 +173,26 @@ def scan(part: Part, context: Context) -> Pieces:
     return map(Piece, without_last((parse().batch for parse in pieces), footer)) if footer else pieces
 
 
-def _block_bytes(layout: Layout) -> int:
-    """Each column of each block has a fixed cost, so a wide file needs larger blocks."""
-    return BLOCK_BYTES * min(max(len(layout.names) // _COLUMNS_TO_A_BLOCK, 1), _MOST_JOINED_BLOCKS)
+def _block_bytes(layout: Layout, line_bytes: float) -> int:
+    """Each column of each block has a fixed cost, so a wide file gets larger blocks, up to so many cells."""
+    width = len(layout.names)
+    count = min(
+        width // _COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS, _MOST_CELLS * line_bytes / width / BLOCK_BYTES
+    )
+    return BLOCK_BYTES * max(int(count), 1)
 
 
-def _for_width(blocks: Iterator[bytes], layout: Layout) -> Iterator[bytes]:
-    while joined := b"".join(itertools.islice(blocks, _block_bytes(layout) // BLOCK_BYTES)):
+def _joined_to(size: int, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    while joined := b"".join(itertools.islice(blocks, size // BLOCK_BYTES)):
         yield joined
+
+
+def _may_hold_footer(held: deque[_Block]) -> bool:
+    """Tell whether the first of these blocks could have some of a footer, if the file ended with them."""
+    later = list(held)[1:]
+    return (
+        sum(b.lines for b in later) < headers.SAMPLE_ROWS and sum(b.size for b in later) < _MOST_FOOTER_BYTES
+    )
 
 
 def _line_at(line: int, position: int | None, stretches: Stretches | None) -> int:
@@ -204,7 +218,10 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
         )
         position = None if position is None else position + layout.start
         rest, held = b"", deque[_Block]()
-        texts = itertools.chain([head[layout.start :]], _for_width(blocks, layout))
+        line_bytes = len(head) / count_lines(head) if file.size > BLOCK_BYTES else 0
+        size = _block_bytes(layout, line_bytes)
+        texts = itertools.chain(iter([head[layout.start :]]), _joined_to(size, blocks))
+        del head  # it may be large
         while (block := next(texts, None)) is not None:
             data = rest + block
             is_compiled = _is_compiled(len(data), layout, context)
@@ -224,9 +241,9 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
                 )
             )
             line, position = line + lines, None if position is None else position + end
-            if is_long and position and not stretches:  # after the head, which shows how long its lines are
-                stretches, lines = Stretches(file), 2 * lines * _block_bytes(layout) // max(end, 1)
-                for data, end, has_quotes in stretches.read(position, _block_bytes(layout), layout.dialect):
+            if is_long and position and not stretches:
+                stretches, lines = Stretches(file), int(2 * size / line_bytes)
+                for data, end, has_quotes in stretches.read(position, size, layout.dialect):
                     yield from held
                     held.clear()
                     yield _Block(
@@ -234,13 +251,8 @@ def _pieces(part: Part, context: Context) -> Iterator[_Block]:
                     )
                     position += end
                 blocks.close()
-                rest, texts = (
-                    b"",
-                    _for_width(blocks := line_blocks(file, None, BLOCK_BYTES, position), layout),
-                )
-            while (
-                held and line - held[0].line - held[0].lines >= headers.SAMPLE_ROWS
-            ):  # the last may be a footer
+                rest, texts = b"", _joined_to(size, line_blocks(file, None, BLOCK_BYTES, position))
+            while not _may_hold_footer(held):
                 yield held.popleft()
             if len(rest) > MAX_RECORD_BYTES:
                 raise record_too_long(where(), quote_remedy(context.options))

@@ -52,8 +52,11 @@ def read_flat(block: bytes, context: Context) -> Flat | None:
 
 
 def _column(text: Numbers, cells: Numbers, kinds: list[int], form: Form) -> Column:
-    nulls, has_escapes = kinds[kernels.NULL], kinds[kernels.ESCAPED_STRING]
-    are_strings = not kinds[kernels.BARE] and nulls < len(cells)
+    nulls, has_escapes, are_strings = (
+        kinds[kernels.NULL],
+        kinds[kernels.ESCAPED_STRING],
+        not kinds[kernels.BARE],
+    )
     values, said = column_of_cells(
         text, cells, nulls, Form.TEXT if has_escapes else form, are_strings=are_strings
     )

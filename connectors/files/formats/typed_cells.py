@@ -50,14 +50,15 @@ def column_of_cells(
 
     Cells that `are_strings` by their format may be times, but not numbers.
     """
-    filled, nulls = len(cells) - null_count, cells == 0 if null_count else None
-    if filled and form is Form.TYPED:
+    if null_count == len(cells):
+        return pa.nulls(len(cells), pa.string()), None
+    nulls = cells == 0 if null_count else None
+    if form is Form.TYPED:
         values = pooled(len(cells), np.int64)
         numbers = None if are_strings else _numbers(text, cells, nulls, values)
         if found := numbers or _times(text, cells, nulls, values):
             return found
-    may_repeat = filled and form is Form.CODED
-    coded = as_coded(text, cells, nulls, len(cells) // ROWS_PER_CODE, quote) if may_repeat else None
+    coded = as_coded(text, cells, nulls, len(cells) // ROWS_PER_CODE, quote) if form is Form.CODED else None
     return as_strings(text, cells, nulls, quote) if coded is None else coded, STRINGS if are_strings else None
 
 

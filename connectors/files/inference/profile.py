@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
@@ -14,7 +15,7 @@ from ddbmigrate.connectors.files.inference.fit import Fit, all_match, has_empty,
 from ddbmigrate.connectors.files.inference.numbers import COMMA, POINT
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.source import Expected
-from ddbmigrate.mappings.buffers import null_mask
+from ddbmigrate.mappings.buffers import from_numpy, null_mask, true_mask
 from ddbmigrate.mappings.names import is_named_as_date
 from ddbmigrate.mappings.records import replace
 
@@ -44,7 +45,7 @@ _COMPILED = {name: re.compile(pattern) for name, pattern in _PATTERNS.items()}
 CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _STARTS_A_NUMBER = re.compile(r"-?\d")
 _SAMPLE = 50
-_JUDGED_VALUES = 1000
+_JUDGED_VALUES = _JUDGED_LENGTH = 1000
 _NO_SUCH_TIME = "a date or time that does not exist, or has a zone while others have none"
 _FEWEST_CODED_ROWS = 1000
 _TELLING_BYTES = 256 << 10
@@ -187,7 +188,7 @@ class Profiler(Struct):
         if not self._may_be_typed(name):
             return profile
         column = pa.field(name, pa.string(), metadata=STRINGS if profile.is_quoted else None)
-        texts, head = iter(runs), pa.array([], pa.string())
+        texts, head = map(_shortened, runs), pa.array([], pa.string())
         rest = head
         while len(head) < _JUDGED_VALUES and (text := next(texts, None)) is not None:
             while len(head) < _JUDGED_VALUES and len(text):
@@ -304,6 +305,10 @@ def may_hold_compact_dates(name: str, expected: Expected | None) -> bool:
     return expected.get(name.casefold(), "date" if is_named_as_date(name) else None) in ("date", "days")
 
 
+def _shortened(text: pa.Array) -> pa.Array:
+    return pc.utf8_slice_codeunits(text, 0, _JUDGED_LENGTH) if longest(text) > _JUDGED_LENGTH else text
+
+
 def _ends(text: pa.Array) -> tuple[str, str]:
     """Return the first and last value that is not null."""
     if not text.null_count:
@@ -344,7 +349,10 @@ def _odd_value(head: pa.Array, later: Iterable[pa.Array], spellings: list[str]) 
 
 
 def _nulled(text: pa.Array, words: tuple[str, ...]) -> pa.Array:
-    return pc.if_else(pc.is_in(text, pa.array(words)), None, text)
+    """Make these words NULL, and leave none of their bytes behind, which would mislead a look at all."""
+    if not (found := true_mask(pc.is_in(text, pa.array(words)))).any():
+        return text
+    return text.take(from_numpy(np.arange(len(text)), nulls=found))
 
 
 def cleaned(text: pa.Array, options: Options) -> pa.Array:

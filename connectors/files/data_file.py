@@ -42,6 +42,7 @@ TINY_BYTES = 1 << 15  # below this, calls into the system or numpy cost more tha
 _FIRST_BYTES = 1024
 _NEAR_BYTES = 1 << 14
 _CACHE_BYTES = 1 << 19  # what numpy can work on without leaving the processor's cache
+_PLAIN_START = re.compile(rb"[\t-~]{4}")  # with no byte-order mark
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<lz4>\x04\x22\x4d\x18)|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<bz2>BZh[1-9]1AY&SY)"
@@ -364,6 +365,11 @@ def _to_line_end(stream: pa.OSFile, size: int) -> int:
 
 def line_blocks(file: DataFile, encoding: str | None, size: int, start: int = 0) -> Generator[bytes]:
     """Yield what `utf8_blocks` does, but in blocks that each end with a line end."""
+    if file.size <= min(TINY_BYTES, size) and not (file.filesystem or file.archive or encoding or start):
+        text = local_head(file, file.size + 1)  # the usual one among thousands of files needs nothing more
+        if text.endswith(b"\n") and _PLAIN_START.match(text) and not codec_of(file, text):
+            yield text
+            return
     rest: list[bytes] = []
     for block in utf8_blocks(file, encoding, size, start):
         # A carriage return at the very end may be half of a line end.

@@ -73,8 +73,9 @@ class Loaded(Struct, frozen=True):
 def by_format(kinds: Mapping[DataFile, Format], context: Context, loaded: Loaded, folder: str) -> list[Group]:
     """Return a group for each format and sheet, or for each file where the user asks for that."""
     found: dict[Format, dict[DataFile, list[str]]] = {}
+    with_sections = {kind for kind in set(kinds.values()) if hasattr(kind.reader, "sections")}
     for file, kind in kinds.items():
-        if hasattr(kind.reader, "sections"):
+        if kind in with_sections:
             found.setdefault(kind, {})[file] = _sections(file, kind, context, alone=len(kinds) == 1)
     labellers = {
         kind: Sections(kind, own, context.options, loaded.files, loaded.recorded, folder)

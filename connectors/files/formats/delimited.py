@@ -173,18 +173,98 @@ def scan(part: Part, context: Context) -> Pieces:
     return map(Piece, without_last((parse().batch for parse in pieces), footer)) if footer else pieces
 
 
-def _block_bytes(layout: Layout, line_bytes: float) -> int:
-    """Each column of each block has a fixed cost, so a wide file gets larger blocks, up to so many cells."""
-    width = len(layout.names)
-    count = min(
-        width // _COLUMNS_TO_A_BLOCK, _MOST_JOINED_BLOCKS, _MOST_CELLS * line_bytes / width / BLOCK_BYTES
-    )
-    return BLOCK_BYTES * max(int(count), 1)
+def _pieces(part: Part, context: Context) -> Iterator[_Block]:
+    file, cutter = part.file, None
+    try:
+        blocks = line_blocks(file, context.options.encoding, BLOCK_BYTES)
+        head = _head(blocks, file, context)
+        if (layout := read_layout(head, file, context)) is None:
+            return
+        context.separators.add(layout.dialect.separator)
+        cutter = _Cutter(file, layout, context, head)
+        held = deque([cutter.cut(head[layout.start :])])
+        first_line = held[0].line
+        del head  # it may be large
+        if cutter.stretches:
+            for block in cutter.stretched(cutter.stretches):
+                yield from held
+                held.clear()
+                yield block
+            blocks.close()
+            blocks = line_blocks(file, None, BLOCK_BYTES, cutter.position or 0)
+        while text := b"".join(itertools.islice(blocks, cutter.block_bytes // BLOCK_BYTES)):
+            held.append(cutter.cut(text))
+            while not _may_hold_footer(held):
+                yield held.popleft()
+    except READ_FAULTS as error:
+        raise damaged(cutter.where() if cutter else file.line(1), error) from None
+    if cutter.rest.strip():
+        raise cutter.not_closed()
+    yield from _above_footer(list(held), first_line)
 
 
-def _joined_to(size: int, blocks: Iterator[bytes]) -> Iterator[bytes]:
-    while joined := b"".join(itertools.islice(blocks, size // BLOCK_BYTES)):
-        yield joined
+class _Cutter:
+    """This cuts a file's text into blocks of whole records, and keeps track of where they lie."""
+
+    def __init__(self, file: DataFile, layout: Layout, context: Context, head: bytes) -> None:
+        self._file, self._layout, self._context = file, layout, context
+        self._line, self.rest = 1 + count_lines(head[: layout.start]), b""
+        is_long = file.size > 2 * BLOCK_BYTES and _is_compiled(file.size, layout, context)
+        start = start_of_text(file, context.options.encoding) if context.has_known_types or is_long else None
+        self.position = None if start is None else start + layout.start  # of `rest`
+        self.stretches = Stretches(file) if is_long and start is not None else None
+        self.block_bytes = BLOCK_BYTES
+        self._line_bytes = len(head) / count_lines(head) if len(head) != file.size else len(head)
+        if (width := len(layout.names)) > _COLUMNS_TO_A_BLOCK:
+            # Each column of each block has a fixed cost, so a wide file gets larger blocks.
+            most = min(_MOST_JOINED_BLOCKS, int(_MOST_CELLS * self._line_bytes / width / BLOCK_BYTES))
+            self.block_bytes *= max(min(width // _COLUMNS_TO_A_BLOCK, most), 1)
+
+    def cut(self, text: bytes) -> _Block:
+        """Return the whole records that the next lines complete."""
+        data, layout = self.rest + text, self._layout
+        by_parity = (
+            delimited_cells.end_by_parity if _is_compiled(len(data), layout, self._context) else end_by_parity
+        )
+        end, lines, has_quotes, simple = layout.dialect.cut(data, by_parity)
+        is_broken = end < len(data) and not layout.dialect.is_open_at(data, end)
+        if (
+            len(layout.names) == 1 and not is_broken
+        ):  # here a blank line is a NULL, unless no value follows it
+            value_end = len(data[:end].rstrip(b"\r\n"))
+            end = LINE.match(data, value_end).end() if value_end else 0  # type: ignore[union-attr]
+            lines = count_lines(data[:end])
+        block = self._next(data[:end], end, simple, has_quotes, lines)
+        self._line, self.rest = self._line + lines, data[end:]
+        if is_broken:
+            raise self.not_closed()
+        if len(self.rest) > MAX_RECORD_BYTES:
+            raise record_too_long(self.where(), quote_remedy(self._context.options))
+        return block
+
+    def stretched(self, stretches: Stretches) -> Iterator[_Block]:
+        """Yield the bulk of the file. The text after it must then be read from `position` on."""
+        self.rest = b""
+        for data, end, has_quotes in stretches.read(
+            self.position or 0, self.block_bytes, self._layout.dialect
+        ):
+            yield self._next(data, end, True, has_quotes, int(2 * end / self._line_bytes))
+
+    def _next(self, data: bytes, size: int, simple: bool, has_quotes: bool, lines: int) -> _Block:
+        position, self.position = self.position, None if self.position is None else self.position + size
+        origin = self._layout, self._file, self._context, position, self.stretches
+        return _Block(data, size, simple, has_quotes, self._line, lines, *origin)
+
+    def where(self) -> str:
+        return self._file.line(_line_at(self._line, self.position, self.stretches))
+
+    def not_closed(self) -> SourceError:
+        problem = "a quote opens in this row and is not closed"
+        return SourceError(problem, self.where(), quote_remedy(self._context.options))
+
+
+def _line_at(line: int, position: int | None, stretches: Stretches | None) -> int:
+    return line + stretches.lines_before(position) if stretches else line
 
 
 def _may_hold_footer(held: deque[_Block]) -> bool:
@@ -195,78 +275,8 @@ def _may_hold_footer(held: deque[_Block]) -> bool:
     )
 
 
-def _line_at(line: int, position: int | None, stretches: Stretches | None) -> int:
-    return line + stretches.lines_before(position) if stretches else line
-
-
-def _pieces(part: Part, context: Context) -> Iterator[_Block]:
-    file, line, position, stretches = part.file, 1, None, None
-
-    def where() -> str:
-        return file.line(_line_at(line, position, stretches))
-
-    try:
-        blocks = line_blocks(file, context.options.encoding, BLOCK_BYTES)
-        head = _head(blocks, file, context)
-        if (layout := read_layout(head, file, context)) is None:
-            return
-        context.separators.add(layout.dialect.separator)
-        first_line = line = line + count_lines(head[: layout.start])
-        is_long = file.size > 2 * BLOCK_BYTES and _is_compiled(file.size, layout, context)
-        position = (
-            start_of_text(file, context.options.encoding) if context.has_known_types or is_long else None
-        )
-        position = None if position is None else position + layout.start
-        rest, held = b"", deque[_Block]()
-        line_bytes = len(head) / count_lines(head) if file.size > BLOCK_BYTES else 0
-        size = _block_bytes(layout, line_bytes)
-        texts = itertools.chain(iter([head[layout.start :]]), _joined_to(size, blocks))
-        del head  # it may be large
-        while (block := next(texts, None)) is not None:
-            data = rest + block
-            is_compiled = _is_compiled(len(data), layout, context)
-            cut = layout.dialect.cut(data, delimited_cells.end_by_parity if is_compiled else end_by_parity)
-            end, lines, has_quotes, simple = cut
-            if end < len(data) and not layout.dialect.is_open_at(data, end):
-                line, rest = line + lines, data[end:]
-                break
-            if len(layout.names) == 1:  # here a blank line is a NULL, unless no value follows it
-                value_end = len(data[:end].rstrip(b"\r\n"))
-                end = LINE.match(data, value_end).end() if value_end else 0  # type: ignore[union-attr]
-                lines = count_lines(data[:end])
-            whole, rest = data[:end], data[end:]
-            held.append(
-                _Block(
-                    whole, end, simple, has_quotes, line, lines, layout, file, context, position, stretches
-                )
-            )
-            line, position = line + lines, None if position is None else position + end
-            if is_long and position and not stretches:
-                stretches, lines = Stretches(file), int(2 * size / line_bytes)
-                for data, end, has_quotes in stretches.read(position, size, layout.dialect):
-                    yield from held
-                    held.clear()
-                    yield _Block(
-                        data, end, True, has_quotes, line, lines, layout, file, context, position, stretches
-                    )
-                    position += end
-                blocks.close()
-                rest, texts = b"", _joined_to(size, line_blocks(file, None, BLOCK_BYTES, position))
-            while not _may_hold_footer(held):
-                yield held.popleft()
-            if len(rest) > MAX_RECORD_BYTES:
-                raise record_too_long(where(), quote_remedy(context.options))
-    except READ_FAULTS as error:
-        raise damaged(where(), error) from None
-    if rest.strip():
-        raise SourceError(
-            "a quote opens in this row and is not closed", where(), quote_remedy(context.options)
-        )
-    yield from _above_footer(list(held), first_line)
-
-
 def _above_footer(last_blocks: list[_Block], first_line: int) -> list[_Block]:
-    last = next((block for block in reversed(last_blocks) if block.data.strip(b"\r\n")), None)
+    last = next((block for block in reversed(last_blocks) if block.data.lstrip(b"\r\n")), None)
     if last is None or len(last.layout.names) < 2 or not headers.looks_for_footer(last.context):
         return last_blocks
     if not may_have_footer(last.data, last.layout):

@@ -83,7 +83,7 @@ def _infer_tables(
     parts: Sequence[Part], kind: Format, context: Context, spill: Spill
 ) -> dict[KeyPath, Contents]:
     """Files are read again only where a late value overturns what was stored."""
-    keep_text: frozenset[str] = frozenset()
+    keep_text = frozenset(name for name, family in (context.expected or {}).items() if family == "decimal")
     while True:
         by_table = scan_anywhere(parts, kind, context, spill, keep_text)
         tables = {path: _Table(path, by_table, parts, kind, context) for path in by_table}

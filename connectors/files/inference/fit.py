@@ -35,7 +35,7 @@ def longest(text: pa.Array) -> int:
 
 def bytes_of(text: pa.Array) -> Numbers:
     offsets = offsets_of(text)
-    return np.frombuffer(text.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def has_nul(text: pa.Array) -> bool:

@@ -44,14 +44,14 @@ def in_ascii(text: pa.Array) -> pa.Array:
     return pc.if_else(others, pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-"), text)
 
 
-def read_plain(text: pa.Array) -> tuple[Fit, pa.Array] | None:
+def read_plain(text: pa.Array, counts_digits: bool = False) -> tuple[Fit, pa.Array] | None:
     """Read digits with at most a minus and a point the fast way: one cast, and a look at the first bytes.
 
-    Where a double would not give all the digits back, the values are the text itself.
+    Where a double would not give all the digits back, they are counted, and the values are the text itself.
     """
-    data, offsets = bytes_of(text), offsets_of(text) - offsets_of(text)[0]
-    if not len(data) or data.max() > ord("9") or data.min() < ord("-"):
+    if not _has_plain_bytes(text):
         return None
+    data, offsets = bytes_of(text), offsets_of(text) - offsets_of(text)[0]
     starts = offsets[:-1].astype(np.intp)
     first = data.take(starts, mode="clip")
     if (negative := first == ord("-")).any():
@@ -67,13 +67,21 @@ def read_plain(text: pa.Array) -> tuple[Fit, pa.Array] | None:
         return None
     if values.type == pa.int64():
         return whole_fit(values), values
-    if _given_back(text, values, np.diff(offsets) > _SURE_DIGITS + 1):
+    exact = _given_back(text, values, np.diff(offsets) > _SURE_DIGITS + 1)
+    if exact and not counts_digits:
         return Fit(fractional=True), values
     lengths, filled = offsets[1:] - starts, ~null_mask(text)
     points = raw_values(pc.find_substring(text, "."), np.int32)
     wholes = np.where(points < 0, lengths, points - negative)
     scale = max(int((lengths - wholes - 1)[filled].max()), 0)
-    return Fit(scale, int(wholes[filled].max()), fractional=True, beyond_double=True), text
+    return Fit(
+        scale, int(wholes[filled].max()), fractional=True, beyond_double=not exact
+    ), values if exact else text
+
+
+def _has_plain_bytes(text: pa.Array) -> bool:
+    data = bytes_of(text)
+    return len(data) > 0 and bool(ord("-") <= data.min() and data.max() <= ord("9"))
 
 
 def whole_fit(values: pa.Array) -> Fit:
@@ -119,11 +127,15 @@ def _prints_as(text: str) -> bool:
 
 
 def _plain(text: pa.Array, notation: str) -> pa.Array:
+    if notation == POINT and _has_plain_bytes(text):
+        return text
     text = pc.replace_substring_regex(text, _GROUP_MARKS[notation] + r"|^\+", "")
     return pc.replace_substring(text, ",", ".") if notation == COMMA else text
 
 
 def measure(text: pa.Array, notation: str) -> Fit | None:
+    if notation == POINT and (plain := read_plain(text, counts_digits=True)):
+        return plain[0]
     if not all_match(text, PATTERNS[notation]):
         return None
     grouped = bool(pc.any(pc.match_substring_regex(text, _GROUP_MARKS[notation])).as_py())

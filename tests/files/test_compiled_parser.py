@@ -306,6 +306,27 @@ def test_a_short_first_block_does_not_keep_repeated_text_from_a_dictionary(tmp_p
     assert found.values["sym"] == names
 
 
+@pytest.mark.parametrize("missing", ["", "NA"])
+def test_decimals_of_many_digits_keep_them_all(tmp_path, missing):
+    chance = random.Random(4)
+    values = [Decimal(chance.randint(-(10**25), 10**25)).scaleb(-chance.randint(0, 9)) for _ in range(3000)]
+    lines = [f"1,{missing}\n", *(f"1,{value:f}\n" for value in values)]
+    with as_if_large(1 << 14):
+        found = read(write(tmp_path / "t.csv", "n,x\n" + "".join(lines)))
+    assert found.types[1] == "decimal128(34, 9)"
+    assert found.values["x"] == [None, *values]
+
+
+def test_empty_columns_count_towards_the_size_of_a_batch(tmp_path):
+    names = [f"c{n}" for n in range(100)]
+    path = write(tmp_path / "t.csv", ",".join(names) + "\n" + ("1," + "," * 98 + "2\n") * 2000)
+    with opened(path) as source:
+        source.expect("t", {})
+        table = source.table("t")
+        rows = [len(batch.data) for batch in source.read(table, table.slices[0], names, batch_bytes=80_000)]
+    assert (sum(rows), max(rows)) == (2000, 100)
+
+
 def test_a_plan_from_outlines_is_the_plan_from_rows(tmp_path):
     path = write_trades(tmp_path / "trades.csv", 25_000)
 

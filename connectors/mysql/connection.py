@@ -4,13 +4,13 @@ import re
 import socket
 import ssl
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import pymysql
-from pymysql.constants import COMMAND
+from pymysql.constants import CLIENT, COMMAND
 from pymysql.protocol import FieldDescriptorPacket
 
 from ddbmigrate.connectors.access import ServerAddress, cleartext_refused
@@ -23,6 +23,7 @@ from ddbmigrate.mappings.records import replace
 
 _LOGIN_REFUSED = (1045, 1698)
 _UNREACHABLE = 2003
+_LAST_PREPARED = 0xFFFFFFFF  # a handle that only MariaDB knows
 # These hand over the password as it is, under a key that the server chooses, or under a broken hash.
 _CLEAR_PLUGINS = ("mysql_clear_password", "dialog", "sha256_password", "mysql_old_password")
 _FULL_LOGIN = b"\x01\x04"  # caching_sha2_password asks for the password itself
@@ -68,11 +69,24 @@ class _NeedsPassword(UsageError):
 class Session(pymysql.Connection):  # type: ignore[misc]
     """This is PyMySQL's connection, with the refusals of `login` applied to every step of a login."""
 
-    unsent = b""  # a command that has no reply, which goes with the next one
+    unsent = b""  # commands that go with the next one
+    _is_gathering = False
+    _next_seq_id: int
 
     def _write_bytes(self, data: bytes) -> None:
-        unsent, self.unsent = self.unsent, b""
-        super()._write_bytes(unsent + data)
+        self.unsent += data
+        if not self._is_gathering:
+            data, self.unsent = self.unsent, b""
+            super()._write_bytes(data)
+
+    def send(self, *commands: tuple[int, str | bytes]) -> None:
+        """Send commands in one write, and get ready for the reply to the first."""
+        self._is_gathering, first_packets = True, []
+        for command in commands:
+            self._execute_command(*command)
+            first_packets.append(self._next_seq_id)
+        self._is_gathering, self._next_seq_id = False, first_packets[0]
+        self._write_bytes(b"")
 
     def _request_authentication(self) -> None:
         if not self._auth_plugin_map:
@@ -132,6 +146,10 @@ def explained(error: Exception, where: str) -> MigrateError:
     return SourceError(f"{text} (error {code})", where, _REMEDIES.get(code))
 
 
+def _execution(handle: int) -> tuple[int, str | bytes]:
+    return COMMAND.COM_STMT_EXECUTE, struct.pack("<IBI", handle, 0, 1)
+
+
 class Connection:
     def __init__(self, server: ServerAddress) -> None:
         self._where = str(server)
@@ -146,6 +164,9 @@ class Connection:
         answer_or_none(self.ask, "SET character_set_results = NULL")
         self._socket, self.stream = self._session._sock, self._session._rfile
         self.is_encrypted = isinstance(self._socket, ssl.SSLSocket)
+        # MariaDB since 10.2 clears this flag and takes commands ahead of replies. ProxySQL does neither.
+        is_native = not self._session.server_capabilities & CLIENT.LONG_PASSWORD
+        self.pipelines: bool = is_native and "MariaDB" in self._session.server_version
 
     def _have_password_cached(self, server: ServerAddress, refusal: MigrateError) -> None:
         """Log in once without TLS, where the password travels under the server's RSA key."""
@@ -190,10 +211,10 @@ class Connection:
         return [Field(p.name, p.type_code, p.flags, p.charsetnr, p.length, p.scale) for p in packets]
 
     @contextmanager
-    def _preparing(self, statement: str) -> Iterator[tuple[int, int]]:
+    def _preparing(self, statement: str, *ahead: tuple[int, str | bytes]) -> Iterator[tuple[int, int]]:
         """Yield a statement's handle, and the number of its columns, whose descriptions come next."""
         with self._explaining():
-            self._session._execute_command(COMMAND.COM_STMT_PREPARE, statement)
+            self._session.send((COMMAND.COM_STMT_PREPARE, statement), *ahead)
             reply = self._session._read_packet().get_all_data()
             handle, columns, markers = struct.unpack_from("<xIHH", reply)
             if markers:
@@ -207,16 +228,24 @@ class Connection:
             return self._fields(columns)
 
     @contextmanager
-    def executed(self, statement: str) -> Iterator[list[Field]]:
-        """Yield a statement's columns; its rows follow in `stream`.
+    def executed(self, statement: str, then: Sequence[str]) -> Iterator[list[Field]]:
+        """Yield a statement's columns. Its rows follow in `stream`, with their numbers in binary.
 
-        Being prepared, it sends numbers in binary.
+        If the connection `pipelines`, the statements `then` go too, and their replies follow the rows.
         """
-        with self._preparing(statement) as (handle, columns):
+        ahead = [_execution(_LAST_PREPARED), *((COMMAND.COM_QUERY, each) for each in then)]
+        with self._preparing(statement, *ahead if self.pipelines else ()) as (handle, columns):
             for _ in range(columns + (columns > 0)):
                 self._session._read_packet()  # the result describes its columns again
-            self._session._execute_command(COMMAND.COM_STMT_EXECUTE, struct.pack("<IBI", handle, 0, 1))
+            if not self.pipelines:
+                self._session.send(_execution(handle))
+            self._session._next_seq_id = 1
             yield self._fields(self._session._read_packet().read_length_encoded_integer())
+
+    def run_after_rows(self, statement: str) -> None:
+        """Run a statement that `executed` was given in `then`, unless it has gone with the query."""
+        if not self.pipelines:
+            self.ask(statement)
 
     def interrupt(self) -> None:
         with suppress(OSError):

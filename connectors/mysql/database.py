@@ -94,10 +94,12 @@ class MySql:
         self, relation: Relation, names: Sequence[str], keys: KeyRange, batch_bytes: int
     ) -> Iterator[Batch]:
         statement, columns = relation.selecting(names, keys.clauses(self.syntax))
-        with self.snapshots.reading(relation) as connection, connection.executed(statement) as fields:
-            yield from Rows(connection, fields, [each.described for each in columns], batch_bytes).batches(
-                names
-            )
+        described = [each.described for each in columns]
+        with self.snapshots.reading(relation, Connection.run_after_rows) as connection:
+            then = INNODB.after_read if self.snapshots.readers else ()
+            with connection.executed(statement, then) as fields:
+                replies = len(then) if connection.pipelines else 0
+                yield from Rows(connection, fields, described, batch_bytes, replies).batches(names)
 
     def log_tracker(self, table: str, relation: Relation) -> Tracker:
         import_extra("pymysqlreplication", "binlog")

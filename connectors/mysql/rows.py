@@ -73,6 +73,11 @@ def _arrow_type(field: Field, layout: int, scale: int, declared: pa.DataType) ->
     return pa.type_for_alias(f"{'uint' if field.flags & FLAG.UNSIGNED else 'int'}{8 * layout}")
 
 
+def _packet_size(data: Numbers | bytearray) -> int:
+    """Return the bytes of the packet that the data begins with, its header included."""
+    return 4 + int.from_bytes(data[:3], "little")
+
+
 class Rows(c.RowStream):
     def __init__(
         self,
@@ -80,20 +85,33 @@ class Rows(c.RowStream):
         fields: Sequence[Field],
         columns: Sequence[SourceColumn],
         batch_bytes: int,
+        replies: int,
     ) -> None:
+        """After the rows come so many `replies`, of one packet each, to statements sent ahead."""
         if len(fields) != len(columns):
             raise SourceError("the query's columns have changed", "--query", "Run again.")
         layouts, scales = (list(map(each, fields, columns)) for each in (_layout, _scale))
         super().__init__(connection.stream, connection.is_encrypted, columns, layouts, scales, batch_bytes)
-        self._fields = fields
+        self._fields, self._replies = fields, replies
 
     def decode(self, data: Numbers, start: int, filled: int, joined: bool = False) -> tuple[int, int]:
         start, outcome = self.run_loop(kernels.mysql_rows, data, start, filled, joined)
         if outcome == kernels.NOT_A_ROW and data[start + 4] == _ERROR:
-            raise_mysql_exception(data[start + 4 : filled].tobytes())
+            raise_mysql_exception(data[start:][4 : _packet_size(data[start:])].tobytes())
         if outcome == kernels.MALFORMED or (outcome == kernels.NOT_A_ROW and data[start + 4] != _END):
             raise c.malformed_row()
+        if outcome == kernels.NOT_A_ROW:
+            self._check_replies(bytearray(data[start:filled]))
         return start, outcome
+
+    def _check_replies(self, arrived: bytearray) -> None:
+        """Pass over the packet that ends the rows, receive the replies, and raise any error among them."""
+        for _ in range(self._replies):
+            del arrived[: _packet_size(arrived)]
+            arrived += self.received(max(4 - len(arrived), 0))
+            arrived += self.received(max(_packet_size(arrived) - len(arrived), 0))
+            if arrived[4] == _ERROR:
+                raise_mysql_exception(bytes(arrived[4:]))
 
     def decode_large(self, begun: Numbers) -> Numbers:
         """The row's packets are joined, as one header and its whole payload."""

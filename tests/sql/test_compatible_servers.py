@@ -19,12 +19,12 @@ def relay(source, sink, spoil):
 
 
 @contextmanager
-def proxied(database, spoil):
+def proxied(database, spoil, spoil_replies=bytes):
     def serve():
         with suppress(OSError):
             while client := listener.accept()[0]:
                 server = socket.create_connection(("127.0.0.1", database.server.port))
-                for ends in ((client, server, spoil), (server, client, bytes)):
+                for ends in ((client, server, spoil), (server, client, spoil_replies)):
                     threading.Thread(target=relay, args=ends, daemon=True).start()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -92,3 +92,31 @@ def test_the_servers_limit_on_a_statements_time_is_lifted(new_database):
             assert read_whole(source, "query")["cut_short"].to_pylist() == [0]
     finally:
         database.run(f"SET GLOBAL {limit} = 0")
+
+
+def as_proxysql(data):
+    """Set the flag in the greeting by which a server says that it has none of MariaDB's extensions."""
+    if data[3:5] != b"\0\x0a":
+        return data
+    flags = data.index(b"\0", 5) + 14
+    return data[:flags] + bytes([data[flags] | 1]) + data[flags + 1 :]
+
+
+@pytest.mark.parametrize(("greet", "requests"), [(bytes, 3 if MYSQL_RELEASE else 1), (as_proxysql, 3)])
+def test_only_mariadb_gets_commands_ahead_of_its_replies(new_database, greet, requests):
+    def spoil(data):
+        sent.append(data)
+        return data.replace(b"TO SAVEPOINT unlocked", savepoint)
+
+    database, sent, savepoint = new_database("mysql"), [], b"TO SAVEPOINT unlocked"
+    database.run("CREATE TABLE t (n int); INSERT INTO t VALUES (1), (2)")
+    with proxied(database, spoil, greet) as address, opened(address + "?tls=false") as source:
+        source.begin_snapshot(1)
+        read_whole(source, "t")
+        sent.clear()
+        assert [read_whole(source, "t")["n"].to_pylist() for _ in range(5)] == [[1, 2]] * 5
+        assert len(sent) == 5 * requests
+        assert int(database.run("SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'").split()[1]) <= 1
+        savepoint = b"TO SAVEPOINT was_lost"  # as if the transaction had ended unnoticed
+        with pytest.raises(SourceError, match="SAVEPOINT was_lost does not exist"):
+            read_whole(source, "t")

@@ -114,7 +114,9 @@ def test_wide_json_lines_are_matched_by_key(tmp_path, order):
     rows = [{f"k{key:03}": row * 1000 + key for key in range(150)} for row in range(30)]
     lines = [json.dumps(dict(list(row.items())[:: order if n == 7 else 1])) for n, row in enumerate(rows)]
     path = write(tmp_path / "t.jsonl", "\n".join([*lines, ""]).encode())
-    assert (flat_json.read_flat(path.read_bytes(), Context(Options())) is None) == (order == -1)
+    assert (flat_json.read_flat(path.read_bytes(), documents.KeyNames(Context(Options()))) is None) == (
+        order == -1
+    )
     assert read(path).values == {key: [row[key] for row in rows] for key in rows[0]}
 
 
@@ -123,6 +125,23 @@ def test_wide_json_lines_are_matched_by_key(tmp_path, order):
 def test_flat_bson(folder, content):
     path = write(folder / "t.bson", content)
     assert outcome(bson_files, path, 1) == outcome(bson_files, path, 1 << 30)
+
+
+@pytest.mark.parametrize("block_bytes", [30, 1 << 20])
+def test_keys_with_the_same_column_name_keep_their_columns_in_every_block(tmp_path, block_bytes):
+    rows = [
+        {"a.b": 1, "a": {"b": "x"}, "": 5},
+        {"": 6, "a": {"b": "y"}, "a.b": 2},
+        {"a": {"b": "z"}},
+        {"a.b": 3},
+    ]
+    path = write(tmp_path / "t.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
+    with (
+        mock.patch.object(documents, "MIN_FLAT_BYTES", 1),
+        mock.patch.multiple(json_files, BLOCK_BYTES=block_bytes, FEWEST_RECORDS=1, COMPILED_FROM_BYTES=0),
+    ):
+        found = read(path).values
+    assert found == {"a.b": [1, 2, None, 3], "a.b_2": ["x", "y", "z", None], "f4": [5, 6, None, None]}
 
 
 def typed_outcome(path):
@@ -178,8 +197,10 @@ def test_usual_records_take_the_fast_paths():
     rows = [{"s": 'é"', "n": 2**62 + 1, "x": 0.1, "b": True}, {"s": None, "n": 1, "x": 2.0, "b": None}]
     one, two = map(bson.encode, rows)
     for flat in (
-        flat_json.read_flat("".join(json.dumps(row) + "\n" for row in rows).encode(), Context(Options())),
-        flat_bson.read_flat(one + two, [0, len(one), len(one + two)], Context(Options())),
+        flat_json.read_flat(
+            "".join(json.dumps(row) + "\n" for row in rows).encode(), documents.KeyNames(Context(Options()))
+        ),
+        flat_bson.read_flat(one + two, [0, len(one), len(one + two)], documents.KeyNames(Context(Options()))),
     ):
         assert [text.to_pylist() for text, _ in flat.columns.values()] == [
             ['é"', None],

@@ -45,6 +45,20 @@ def test_cells_keep_their_types_below_a_title(tmp_path):
     assert "line 3" in result.notes
 
 
+def test_a_later_workbook_widens_the_types_of_an_earlier_one(tmp_path):
+    header, at = ["n", "x", "code", "at", "when"], dt.datetime(2024, 1, 2, 9, 30)
+    later = at.replace(microsecond=250_000)
+    workbook(tmp_path / "t_1.xlsx", Sheet1=[header, [1, 2.5, 7, at, at], [2, 3, 8, at, at]])
+    workbook(tmp_path / "t_2.xlsx", Sheet1=[header, [0.125, 1, 9, later, at], [4, "x1", "k9", later, "t0"]])
+    assert read(tmp_path).values == {
+        "n": [1.0, 2.0, 0.125, 4.0],
+        "x": ["2.5", "3", "1", "x1"],
+        "code": ["7", "8", "9", "k9"],
+        "at": [at, at, later, later],
+        "when": ["2024-01-02 09:30:00"] * 3 + ["t0"],
+    }
+
+
 def test_choosing_sheets(tmp_path):
     path = workbook(
         tmp_path / "b.xlsx", jan=[["a"], [1]], feb=[[], [None, "A"], [None, 2]], hidden=[["a"], [3]]

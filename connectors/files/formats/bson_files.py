@@ -15,6 +15,7 @@ from ddbmigrate.connectors.files.formats.documents import (
     BLOCK_BYTES,
     FEWEST_RECORDS,
     MOST_JOINED_BLOCKS,
+    KeyNames,
     may_be_flat,
     pieces_of,
 )
@@ -30,6 +31,7 @@ def scan(part: Part, context: Context) -> Pieces:
     extended = import_extra("bson.json_util", "bson")
     # Without this, one date beyond Python's range stops the file.
     codec = bson.CodecOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_MS)
+    names = KeyNames(context)
     writers: dict[type, Callable[[Any], Any]] = {
         dict: lambda value: {k: v if type(v) in _PLAIN else plain(v) for k, v in value.items()},
         list: lambda value: [v if type(v) in _PLAIN else plain(v) for v in value],
@@ -45,7 +47,7 @@ def scan(part: Part, context: Context) -> Pieces:
 
     def lots() -> Iterator[list[Any] | Flat]:
         for data, bounds in _whole_documents(part.file):
-            if flat := may_be_flat(data, context) and read_flat(data, bounds, context):
+            if flat := may_be_flat(data, context) and read_flat(data, bounds, names):
                 yield flat
                 continue
             # As Python objects they take many times the room, so they are decoded a block at a time.
@@ -54,7 +56,7 @@ def scan(part: Part, context: Context) -> Pieces:
                 yield plain(bson.decode_all(data[start:stop], codec))
 
     with reading(part.file, bson.errors.BSONError):
-        yield from pieces_of(lots(), part.file, context)
+        yield from pieces_of(lots(), part.file, context, names)
 
 
 def _whole_documents(file: DataFile) -> Iterator[tuple[bytes, list[int]]]:

@@ -1,7 +1,7 @@
 """Nested records as tables: objects become columns, and lists of objects become linked child tables."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -43,14 +43,34 @@ def may_be_flat(block: bytes, context: Context) -> bool:
     return len(block) >= MIN_FLAT_BYTES and context.options.rows is None and not context.child_paths
 
 
-def flat_forms(keys: Sequence[str], context: Context) -> list[Form]:
-    """Return the form in which the scan wants each key's column, which may have had to take another name."""
-    return list(map(context.form_of, unique_names([ROW_ID, *keys])[1:]))
+class KeyNames:
+    """This gives each key of a file one column name, even where two keys such as `a.b` would get the same."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._tables: dict[KeyPath, dict[KeyPath | str, str]] = defaultdict(dict)
+
+    def of(self, table: KeyPath, columns: Sequence[KeyPath | str]) -> list[str]:
+        """Name columns, which are given by their whole path of keys, or by name if they link tables."""
+        known = self._tables[table]
+        if new := [each for each in columns if each not in known]:
+            wanted = (each if isinstance(each, str) else ".".join(each[len(table) :]) for each in new)
+            known |= zip(new, unique_names([*known.values(), *wanted])[len(known) :], strict=True)
+        return [known[each] for each in columns]
+
+    def flat(self, keys: Iterable[str]) -> list[str]:
+        return self.of((), [ROW_ID, *((key,) for key in keys)])
+
+    def forms(self, keys: Iterable[str]) -> list[Form]:
+        """Return the form in which the scan wants the column of each key of a flat record."""
+        return list(map(self._context.form_of, self.flat(keys)[1:]))
 
 
-def pieces_of(blocks: Iterable[list[Any] | Flat], file: DataFile, context: Context) -> Iterator[Piece]:
+def pieces_of(
+    blocks: Iterable[list[Any] | Flat], file: DataFile, context: Context, names: KeyNames
+) -> Iterator[Piece]:
     """`blocks` are records, each lot from about BLOCK_BYTES of the file."""
-    splitter, wanted, seen = _Splitter(file, context), context.options.rows_within(), 0
+    splitter, wanted, seen = _Splitter(file, context, names), context.options.rows_within(), 0
     sampler = Sampler()
     try:
         for block in _gathered(blocks, context):
@@ -102,8 +122,8 @@ def _as_object(record: Any) -> dict[str, Any]:
 
 
 class _Splitter:
-    def __init__(self, file: DataFile, context: Context) -> None:
-        self._file, self._context = file, context
+    def __init__(self, file: DataFile, context: Context, names: KeyNames) -> None:
+        self._file, self._context, self._names = file, context, names
         self._rows: Counter[KeyPath] = Counter()
 
     @property
@@ -119,7 +139,7 @@ class _Splitter:
         self._context.column_paths.update([(key,) for key in flat.columns])
         self._check_keys(len(self._context.column_paths))
         ids = from_numpy(self._next_ids((), flat.rows))
-        return Piece(batch_of([ROW_ID, *flat.columns], [(ids, None), *flat.columns.values()]))
+        return Piece(batch_of(self._names.flat(flat.columns), [(ids, None), *flat.columns.values()]))
 
     def pieces(self, records: list[Any], table: KeyPath, parents: Any) -> Iterator[Piece]:
         objects = records if set(map(type, records)) == {dict} else list(map(_as_object, records))
@@ -131,14 +151,14 @@ class _Splitter:
                 yield from self.pieces(records[half], table, None if parents is None else parents[half])
             return
         ids = self._next_ids(table, len(records))
-        columns: list[tuple[str, Column]] = [(ROW_ID, (from_numpy(ids), None))]
+        columns: dict[KeyPath | str, Column] = {ROW_ID: (from_numpy(ids), None)}
         if parents is not None:
-            columns.append((PARENT_ROW_ID, (from_numpy(parents), None)))
+            columns[PARENT_ROW_ID] = from_numpy(parents), None
         children: list[tuple[KeyPath, list[Any]]] = []
-        for path, column in self._columns(objects, table, children):
-            columns.append((".".join(path[len(table) :]), column))
+        columns |= self._columns(objects, table, children)
+        data = batch_of(self._names.of(table, list(columns)), list(columns.values())).data
         bad = [] if objects is records else [(n, r) for n, r in enumerate(records) if isinstance(r, BadRow)]
-        yield Piece(Batch(batch_of(*zip(*columns, strict=True)).data, malformed(bad)), table)
+        yield Piece(Batch(data, malformed(bad)), table)
         for path, values in children:
             lists = [
                 [] if value is None else value if isinstance(value, list) else [value] for value in values

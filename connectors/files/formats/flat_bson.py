@@ -5,9 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ddbmigrate.connectors.files.formats.cells import Column, Flat, spans
-from ddbmigrate.connectors.files.formats.documents import MAX_KEYS, flat_forms
+from ddbmigrate.connectors.files.formats.documents import MAX_KEYS, KeyNames
 from ddbmigrate.connectors.files.inference.profile import PARSED, STRINGS, Form
-from ddbmigrate.connectors.files.pieces import Context
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy
 
 _DOUBLE, _STRING, _ID, _BOOL, _TIME, _NULL, _INT32, _INT64 = 1, 2, 7, 8, 9, 10, 16, 18
@@ -17,7 +16,7 @@ _YEAR_1000, _YEAR_10000 = np.array(["1000", "10000"], "M8[ms]").view(np.int64)
 _PADDING = bytes(12)  # lets a value of any size be read at a null
 
 
-def read_flat(block: bytes, bounds: list[int], context: Context) -> Flat | None:
+def read_flat(block: bytes, bounds: list[int], names: KeyNames) -> Flat | None:
     """`bounds` are where each document starts, and the last ends. None if any differs or is damaged."""
     block += _PADDING
     data, edges = np.frombuffer(block, np.uint8), np.array(bounds)
@@ -41,7 +40,7 @@ def read_flat(block: bytes, bounds: list[int], context: Context) -> Flat | None:
     if (at != last).any() or data.take(last).any():
         return None
     try:
-        each = zip(places.items(), flat_forms(list(places), context), strict=True)
+        each = zip(places.items(), names.forms(places), strict=True)
         columns = {
             key: column for (key, own), form in each if (column := _column(block, *own, form is Form.TYPED))
         }

@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from ddbmigrate.connectors.files.formats import json_kernels as kernels
 from ddbmigrate.connectors.files.formats.cells import Column, Flat
-from ddbmigrate.connectors.files.formats.documents import flat_forms
+from ddbmigrate.connectors.files.formats.documents import KeyNames
 from ddbmigrate.connectors.files.formats.typed_cells import column_of_cells, join
 from ddbmigrate.connectors.files.inference.profile import Form
-from ddbmigrate.connectors.files.pieces import Context
 from ddbmigrate.mappings.buffers import Numbers, null_mask, pooled
 from ddbmigrate.mappings.compiled import run
 
@@ -21,7 +20,7 @@ _MEMBER = re.compile(rb"( *[{,] *(%b): *)(?:%b|[-+.\w]+)" % (_STRING, _STRING))
 _END = re.compile(rb" *\} *\r?\n")
 
 
-def read_flat(block: bytes, context: Context) -> Flat | None:
+def read_flat(block: bytes, names: KeyNames) -> Flat | None:
     """`block` is whole lines. None unless each is spelt as the first is, but for its values."""
     members, position = [], 0
     while member := _MEMBER.match(block, position):
@@ -44,7 +43,7 @@ def read_flat(block: bytes, context: Context) -> Flat | None:
         return None
     try:
         keys = [json.loads(member[2].decode(), strict=False) for member in members]
-        each = zip(keys, cells, kinds.tolist(), flat_forms(keys, context), strict=True)
+        each = zip(keys, cells, kinds.tolist(), names.forms(keys), strict=True)
         columns = {key: _column(text, own[:rows], counts, form) for key, own, counts, form in each}
     except ValueError:  # the general path says what is wrong with the text or its escapes
         return None

@@ -21,6 +21,7 @@ from ddbmigrate.connectors.files.formats.documents import (
     BLOCK_BYTES,
     FEWEST_RECORDS,
     MOST_JOINED_BLOCKS,
+    KeyNames,
     may_be_flat,
     pieces_of,
 )
@@ -62,13 +63,13 @@ def _decoder(context: Context) -> Callable[..., tuple[Any, int]]:
 
 
 def scan(part: Part, context: Context) -> Pieces:
-    file, options = part.file, context.options
+    file, options, names = part.file, context.options, KeyNames(context)
     with reading(file):
         if options.root is None and _has_a_record_per_line(file, head := _head(file, options.encoding)):
-            blocks = _line_records(file, context, len(head) // (head.count(b"\n") + 1))
+            blocks = _line_records(file, context, names, len(head) // (head.count(b"\n") + 1))
         else:
             blocks = _Stream(file, context).blocks(options.root)
-        yield from pieces_of(blocks, file, context)
+        yield from pieces_of(blocks, file, context, names)
 
 
 def _head(file: DataFile, encoding: str | None) -> bytes:
@@ -82,13 +83,15 @@ def _has_a_record_per_line(file: DataFile, head: bytes) -> bool:
     return _FIRST_LINE_IS_A_RECORD.match(head) is not None
 
 
-def _line_records(file: DataFile, context: Context, line_bytes: int) -> Iterator[list[Any] | Flat]:
+def _line_records(
+    file: DataFile, context: Context, names: KeyNames, line_bytes: int
+) -> Iterator[list[Any] | Flat]:
     first, encoding, decode = 1, context.options.encoding, _decoder(context)
 
     is_large = max(file.size, context.scanned_bytes) >= COMPILED_FROM_BYTES
     size = min(max(line_bytes * FEWEST_RECORDS, BLOCK_BYTES), MOST_JOINED_BLOCKS * BLOCK_BYTES)
     for block in line_blocks(file, encoding, size):
-        if flat := is_large and may_be_flat(block, context) and read_flat(block, context):
+        if flat := is_large and may_be_flat(block, context) and read_flat(block, names):
             first += flat.rows
             yield flat
             continue

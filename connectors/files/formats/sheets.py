@@ -169,6 +169,8 @@ def _column(cells: tuple[Any, ...], form: Form = Form.TEXT) -> Column:
     kinds = set(map(type, cells))
     if kinds == {float} and (whole := _whole_numbers(cells)) is not None:
         return (whole, PARSED) if form is Form.TYPED else (whole.cast(pa.string()), None)
+    if kinds == {float} and form is Form.TYPED and np.abs(numbers := np.array(cells)).max() < EXACT_INTEGERS:
+        return from_numpy(numbers + 0.0), NUMBERS  # which makes -0 the 0 that a sheet shows
     if kinds == {datetime.datetime} and form is Form.TYPED:
         return _instants(cells), PARSED
     values = cells if kinds == {str} and "" not in cells else list(map(_plain, cells))

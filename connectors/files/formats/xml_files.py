@@ -15,7 +15,7 @@ from ddbmigrate.connectors.files.data_file import (
     utf8_blocks,
 )
 from ddbmigrate.connectors.files.formats.cells import MAX_DEPTH, Bare
-from ddbmigrate.connectors.files.formats.documents import BLOCK_BYTES, VALUE, pieces_of
+from ddbmigrate.connectors.files.formats.documents import BLOCK_BYTES, VALUE, KeyNames, pieces_of
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import Context, Part, Pieces
 from ddbmigrate.mappings.errors import SourceError, UsageError
@@ -27,7 +27,9 @@ _ROOT_REMEDY = "Name the element of a row, as in --option root=order or --option
 
 def scan(part: Part, context: Context) -> Pieces:
     with reading(part.file):
-        yield from pieces_of(_Rows(part.file, context.options).blocks(), part.file, context)
+        yield from pieces_of(
+            _Rows(part.file, context.options).blocks(), part.file, context, KeyNames(context)
+        )
 
 
 def _encoding(file: DataFile, options: Options) -> str | None:

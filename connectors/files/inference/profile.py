@@ -20,7 +20,7 @@ from ddbmigrate.mappings.names import is_named_as_date
 from ddbmigrate.mappings.records import replace
 
 BOOL, ARRAY, BYTES, WHOLE = "bool", "array", "bytes", "whole"
-# What a format says of its cells, as the metadata of a string field. A field without any is bare text.
+# What a format says of its cells, as the metadata of their field. A field without any is bare text.
 STRINGS = {b"cells": b"strings"}  # typed as text, so never numbers; but JSON has no other way to write a date
 NUMBERS = {b"cells": b"numbers"}  # some are typed as fractions, whose points are therefore not in doubt
 LISTS = {b"cells": b"lists"}  # lists of numbers, as JSON
@@ -118,7 +118,7 @@ class Profiler(Struct):
         profile = Profile(has_null=values.null_count > 0)
         if values.type == pa.binary():
             return replace(profile, fits={BYTES: Fit()}, longest=2 * longest(values) + 2), values
-        if column.metadata in (PARSED, MAY_BE_THOUSANDS):
+        if column.metadata == PARSED or values.type == pa.float64():
             profile, stored = self._of_parsed(column, values), values
         elif values.type == pa.int64():  # the row numbers that link tables
             return Profile({POINT: Fit()}), values
@@ -162,7 +162,13 @@ class Profiler(Struct):
                 fits[COMMA] = Fit(grouped=True)
         else:
             (stored_as,) = fits = times.fits_of(values)
-        return Profile(fits, frozenset([stored_as]), has_null=values.null_count > 0, is_quoted=False)
+        return Profile(
+            fits,
+            frozenset([stored_as]),
+            has_null=values.null_count > 0,
+            is_typed=column.metadata == NUMBERS,
+            is_quoted=False,
+        )
 
     def _of_text(self, column: pa.Field, text: pa.Array) -> tuple[Profile, pa.Array]:
         profile = Profile(has_null=text.null_count > 0, is_typed=column.metadata == NUMBERS)

@@ -22,7 +22,8 @@ def to_plain(value: Any) -> Any:
     """Convert a result to JSON's types, with its `exit_code` and without the fields that start with `_`."""
     if value is None or isinstance(value, str | int):  # most values, and the tests below are slow
         return value
-    if names := _field_names(value.__class__):
+    kind: type = type(value)
+    if names := _field_names(kind):
         return {name: to_plain(getattr(value, name)) for name in names}
     if isinstance(value, Mapping):
         return {str(key): to_plain(item) for key, item in value.items()}

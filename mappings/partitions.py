@@ -204,8 +204,9 @@ def grouped(
     shape = [len(keys) for keys, _ in coded]
     if all(count == 1 for count in shape):
         return rows, [(tuple(keys[0] for keys, _ in coded), range(len(rows)))]
-    positions = [codes for _, codes in coded]
-    groups = np.asarray(positions[0] if len(coded) == 1 else np.ravel_multi_index(positions, shape))
+    positions = [codes for keys, codes in coded if len(keys) > 1]  # the others add nothing to a number
+    varying = [count for count in shape if count > 1]
+    groups = np.asarray(positions[0] if len(varying) == 1 else np.ravel_multi_index(positions, varying))
     rows, used, starts = by_group(rows, groups, math.prod(shape))
     levels = zip(coded, np.unravel_index(used, shape), strict=True)
     found = zip(*([keys[code] for code in codes.tolist()] for (keys, _), codes in levels), strict=True)

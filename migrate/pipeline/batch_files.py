@@ -66,29 +66,24 @@ def decode(stream: bytes | pa.NativeFile) -> Batch:
     return Batch(data.replace_schema_metadata(), flaws)
 
 
-class BatchWriter:
-    def __init__(self, sink: pa.NativeFile) -> None:
-        self._sink = sink
-
-    def write(self, batch: Batch) -> int:
-        """Write a batch, and return the offset at which `read_batch` finds it."""
-        offset = self._sink.tell()
-        measure = pa.MockOutputStream()
-        _write_stream(measure, batch)
-        self._sink.write(measure.size().to_bytes(_PREFIX_BYTES, "little"))
-        _write_stream(self._sink, batch)
-        return offset
+def write_batch(file: pa.NativeFile, batch: Batch) -> int:
+    """Add a batch to a file, and return the offset at which `read_batch` finds it."""
+    offset, measure = file.tell(), pa.MockOutputStream()
+    _write_stream(measure, batch)
+    file.write(measure.size().to_bytes(_PREFIX_BYTES, "little"))
+    _write_stream(file, batch)
+    return offset
 
 
 @contextmanager
-def batch_file(path: Path, durable: bool) -> Iterator[BatchWriter]:
+def batch_file(path: Path, durable: bool) -> Iterator[pa.NativeFile]:
     """Write a file that gets its name only once it is whole and, if `durable`, flushed to disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(".unfinished")
     try:
         with pa.OSFile(str(unfinished), "wb") as file:
             sink = pa.BufferedOutputStream(file, 1 << 16)
-            yield BatchWriter(sink)
+            yield sink
             sink.detach()
         if durable:
             sync(unfinished)

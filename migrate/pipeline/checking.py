@@ -21,10 +21,10 @@ from ddbmigrate.mappings.partitions import key_text, level_keys, split
 from ddbmigrate.mappings.stored import from_stored, to_stored
 from ddbmigrate.mappings.types import MAX_SYMBOLS_PER_PARTITION, SYMBOL, DdbType
 from ddbmigrate.pipeline.conversion import Tally, typed_batches, typed_together
-from ddbmigrate.pipeline.executor import Executor, Task
+from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.findings import Example, Finding, ways_out
-from ddbmigrate.pipeline.groups import tasks_for
-from ddbmigrate.pipeline.inputs import SliceRange, tables_of, total_rows
+from ddbmigrate.pipeline.groups import run_tasks
+from ddbmigrate.pipeline.inputs import SliceRange
 from ddbmigrate.pipeline.spill import known_scope
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_level
 
@@ -76,45 +76,31 @@ def check_rows(
     *,
     describe_columns: bool = False,
 ) -> list[CheckResult]:
-    tasks = tasks_for([ranges for _, ranges in jobs])
-    if tasks:
-        executor.start(phase, total_rows(slice_range for _, ranges in tasks for slice_range in ranges))
-    checked = executor.bulk(
-        Task(
-            partial(executor.retrying, _check_ranges, jobs[job][0], ranges, executor, describe_columns),
-            tables_of(ranges),
-        )
-        for job, ranges in tasks
-    )
+    work = [(ranges, partial(_check_ranges, plan, executor, describe_columns)) for plan, ranges in jobs]
     totals = [CheckResult() for _ in jobs]
-    for (job, _), found in zip(tasks, checked, strict=True):
+    for job, _, found in run_tasks(executor, phase, work):
         totals[job].add(found)
     return totals
 
 
 def _check_ranges(
-    plan: TablePlan, ranges: list[SliceRange], executor: Executor, describe_columns: bool
+    plan: TablePlan, executor: Executor, describe_columns: bool, ranges: list[SliceRange]
 ) -> CheckResult:
     total = CheckResult()
     scope = known_scope(plan, ranges[0]) if len(ranges) == 1 or not plan.design.levels else None
     for rows, tallies in typed_together(plan, ranges, executor):
-        found = CheckResult(size=rows.nbytes)
+        total.size += rows.nbytes
         for _, tally in tallies:
-            found.tally.add(Tally(tally.read, tally.filtered, [], tally.findings))
-            found.rejected += tally.rejected
+            total.tally.add(Tally(tally.read, tally.filtered, [], tally.findings))
+            total.rejected += tally.rejected
         if scope:
-            found.rows[scope[0]] = rows.num_rows
+            total.rows[scope[0]] += rows.num_rows
         else:
             counts = pc.value_counts(level_keys(rows, plan.design, scope_level(plan.design)))
-            found.rows.update(
-                dict(zip(counts.field(0).to_pylist(), counts.field(1).to_pylist(), strict=True))
-            )
+            total.rows.update({each["values"]: each["counts"] for each in counts.to_pylist()})
         if describe_columns:
-            found.columns = {
-                column.name: _facts(rows.column(column.name), column.type) for column in plan.columns
-            }
-        total.add(found)
-        executor.advance(found.tally.read)
+            total.add(CheckResult(columns={c.name: _facts(rows[c.name], c.type) for c in plan.columns}))
+        executor.advance(sum(tally.read for _, tally in tallies))
     return total
 
 

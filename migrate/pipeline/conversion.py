@@ -1,12 +1,12 @@
 """Source rows become the target's typed rows here, and every value that changes is counted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW
+from ddbmigrate.connectors.source import BATCH_BYTES, WHOLE_ROW, Batch
 from ddbmigrate.mappings.buffers import Positions, from_numpy, null_mask, take
 from ddbmigrate.mappings.convert import can_convert, render
 from ddbmigrate.mappings.flaws import Flaw
@@ -17,7 +17,7 @@ from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.column_conversion import convert_column, outside, typed_column
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.findings import MAX_EXAMPLES, Example, Finding, add_up, ways_out
-from ddbmigrate.pipeline.groups import Group, read_group
+from ddbmigrate.pipeline.groups import read_group
 from ddbmigrate.pipeline.inputs import Rows, SliceRange, read_rows
 from ddbmigrate.pipeline.table_plan import ColumnPlan, TablePlan
 
@@ -89,28 +89,43 @@ def typed_together(
     Tiny ranges without findings are joined into one batch.
     """
     group = read_group(ranges, plan.source_columns, executor)
-    if group and (data := _convert_clean(plan, group)) is not None:
-        sizes = zip(group.ranges, group.read, group.kept, strict=True)
-        yield data, [(slice_range, Tally(read, read - kept)) for slice_range, read, kept in sizes]
-        return
+    if group:
+        data, troubles = _typed(plan, Batch(group.data), group.ranges, group.kept, lambda _: group.positions)
+        if not (troubles or any(_without_partition(plan, data, _rows_of(())))):
+            sizes = zip(group.ranges, group.read, group.kept, strict=True)
+            yield data, [(slice_range, Tally(read, read - kept)) for slice_range, read, kept in sizes]
+            return
     for slice_range in ranges:
         for data, tally in typed_batches(plan, slice_range, executor):
             yield data, [(slice_range, tally)]
 
 
-def _convert_clean(plan: TablePlan, group: Group) -> pa.RecordBatch | None:
-    arrays = []
+def _typed(
+    plan: TablePlan,
+    batch: Batch,
+    ranges: Sequence[SliceRange],
+    sizes: Sequence[int],
+    positions: Callable[[DdbType], Positions],
+) -> tuple[pa.RecordBatch, list[_Trouble]]:
+    """Convert a batch in which each range has `sizes` rows. `positions` gives the values of `source_row`."""
+    troubles = [_Trouble(None, flaw, None, None) for flaw in batch.flaws.get(WHOLE_ROW, ())]
+    malformed, arrays = _rows_of(troubles), []
     for column in plan.columns:
         if column.content == "source_row":
-            values = from_numpy(group.positions)
+            values = from_numpy(positions(column.type))
+        elif column.content == "source_file":
+            names = pa.array([slice_range.slice.name for slice_range in ranges]).dictionary_encode()
+            codes = from_numpy(np.repeat(names.indices.to_numpy(), sizes))
+            values = pa.DictionaryArray.from_arrays(codes, names.dictionary, safe=False)
         else:
-            values = _values_of(column, group.data, group.ranges, group.kept)
-        array, flaws = typed_column(plan, column, values, ())
+            index = -1 if column.source is None else batch.data.schema.get_field_index(column.source)
+            values = batch.data.column(index) if index >= 0 else pa.nulls(len(batch.data))
+        source_flaws = batch.flaws.get(column.source, ()) if column.source is not None else ()
+        array, flaws = typed_column(plan, column, values, source_flaws)
         if flaws and column.content != "null":
-            return None
+            troubles += [_Trouble(column, flaw, values, array) for flaw in outside(flaws, malformed)]
         arrays.append(array)
-    data = pa.RecordBatch.from_arrays(arrays, names=plan.design.names)
-    return None if any(_without_partition(plan, data, np.empty(0, np.int64))) else data
+    return pa.RecordBatch.from_arrays(arrays, names=plan.design.names), troubles
 
 
 def convert_rows(plan: TablePlan, rows: Rows) -> tuple[pa.RecordBatch, Tally]:
@@ -118,57 +133,24 @@ def convert_rows(plan: TablePlan, rows: Rows) -> tuple[pa.RecordBatch, Tally]:
 
     Rejected rows are left out. Undecided ones stay in as if accepted, so check the findings first.
     """
-    batch = rows.batch
-    broken = [_Trouble(None, flaw, None, None) for flaw in batch.flaws.get(WHOLE_ROW, ())]
-    troubles, malformed = list(broken), _rows_of(broken)
-    arrays = []
-    for column in plan.columns:
-        if column.content == "source_row":
-            values = _source_rows(rows, column)
-        else:
-            values = _values_of(column, batch.data, [rows.slice_range], [len(batch.data)])
-        source_flaws = batch.flaws.get(column.source, ()) if column.source is not None else ()
-        array, flaws = typed_column(plan, column, values, source_flaws)
-        if column.content != "null":
-            troubles += [_Trouble(column, flaw, values, array) for flaw in outside(flaws, malformed)]
-        arrays.append(array)
-    data = pa.RecordBatch.from_arrays(arrays, names=plan.design.names)
+    data, troubles = _typed(
+        plan, rows.batch, [rows.slice_range], [len(rows.batch.data)], rows.slice_positions
+    )
+    broken = [trouble for trouble in troubles if trouble.column is None]
 
     def is_rejected(trouble: _Trouble) -> bool:
         return plan.decision(trouble.column_name, trouble.flaw.kind) == "rejected"
 
     homeless = list(_without_partition(plan, data, _rows_of([*broken, *filter(is_rejected, troubles)])))
     troubles += homeless
-    read = rows.original.data.num_rows
-    tally = Tally(
-        read, read - data.num_rows, findings=[_finding(plan, rows, trouble) for trouble in troubles]
-    )
+    read, findings = len(rows.original.data), [_finding(plan, rows, trouble) for trouble in troubles]
     rejected = list(filter(is_rejected, troubles))
-    if rejected:
-        tally.rejects.append(_set_aside(rows, rejected))
+    tally = Tally(read, read - len(data), [_set_aside(rows, rejected)] if rejected else [], findings)
     # Rows that no partition takes have no accepted form, so they are left out even while undecided.
     left_out = _rows_of(broken + rejected + homeless)
     if len(left_out):
         data = data.take(from_numpy(np.delete(np.arange(data.num_rows), left_out)))
     return data, tally
-
-
-def _source_rows(rows: Rows, column: ColumnPlan) -> pa.Array:
-    is_narrow = column.type.width == 4 and rows.start + len(rows.original.data) < 2**31
-    return from_numpy(rows.slice_positions(np.int32 if is_narrow else np.int64))
-
-
-def _values_of(
-    column: ColumnPlan, data: pa.RecordBatch, ranges: Sequence[SliceRange], sizes: Sequence[int]
-) -> pa.Array:
-    """Return a column's values before conversion. `sizes` says how many rows each range has in `data`."""
-    if column.content == "source_file":
-        names = pa.array([slice_range.slice.name for slice_range in ranges]).dictionary_encode()
-        codes = from_numpy(np.repeat(names.indices.to_numpy(), sizes))
-        return pa.DictionaryArray.from_arrays(codes, names.dictionary, safe=False)
-    if column.source is not None and (index := data.schema.get_field_index(column.source)) >= 0:
-        return data.column(index)
-    return pa.nulls(data.num_rows)
 
 
 def _rows_of(troubles: Sequence[_Trouble]) -> Positions:

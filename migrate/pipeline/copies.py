@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from ddbmigrate.connectors.source import Batch
-from ddbmigrate.pipeline.batch_files import batch_file, read_batches
+from ddbmigrate.pipeline.batch_files import batch_file, read_batches, write_batch
 from ddbmigrate.pipeline.executor import Allowance, Executor
 
 _TINY_BYTES = 1 << 20
@@ -72,7 +72,7 @@ class Copies:
             with executor.making(path) as made, batch_file(made, self.durable) as file:
                 # Popped, so that their memory is freed once they are written.
                 for batch in self._fitting(chain((first.pop(0) for _ in range(len(first))), batches)):
-                    file.write(batch)
+                    write_batch(file, batch)
                     executor.pause(0)
         return read_batches(path)
 

@@ -262,19 +262,11 @@ class Allowance:
 
 
 class HeldBatches(Allowance):
-    """These batches stay in memory, up to a size."""
+    """These batches stay in memory, up to a size, each under a number that no other run would give one."""
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        self.batches: list[pa.RecordBatch] = []
-
-    def keep(self, rows: pa.RecordBatch) -> int | None:
-        """Keep a batch and return its position, or return None if there is no room for it."""
-        if not self.take(rows.get_total_buffer_size()):
-            return None
-        with self._lock:
-            self.batches.append(rows)
-            return len(self.batches) - 1
+        self.batches: dict[int, pa.RecordBatch] = {}
 
 
 class RateLimit:

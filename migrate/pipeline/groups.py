@@ -1,6 +1,7 @@
 """Tasks get an even size: large slices are cut into ranges, and tiny ones are read as one batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,8 @@ from msgspec import Struct
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch, Joining
 from ddbmigrate.mappings.buffers import Positions
 from ddbmigrate.pipeline.coded_text import cut_to_size
-from ddbmigrate.pipeline.executor import Executor
-from ddbmigrate.pipeline.inputs import SliceRange, read_rows
+from ddbmigrate.pipeline.executor import Executor, Outcome, Task
+from ddbmigrate.pipeline.inputs import SliceRange, are_small, read_rows, tables_of, total_rows
 
 _TINY_BYTES = 1 << 20
 _GROUP_BYTES = 8 << 20
@@ -31,6 +32,38 @@ def tasks_for(jobs: Sequence[Sequence[SliceRange]]) -> list[tuple[int, list[Slic
             tasks[-1][1].append(subrange)
             room -= cost
     return tasks
+
+
+def run_tasks(
+    executor: Executor,
+    phase: str | None,
+    jobs: Sequence[tuple[Sequence[SliceRange], Callable[[list[SliceRange]], Outcome]]],
+) -> Iterator[tuple[int, list[SliceRange], Outcome]]:
+    """Run each job's function on its ranges, a task at a time, as a phase of the progress or as none.
+
+    Yield in order the position of each task's job, its ranges and its outcome.
+    """
+    tasks = tasks_for([ranges for ranges, _ in jobs])
+    if tasks and phase:
+        executor.start(phase, total_rows(each for _, ranges in tasks for each in ranges))
+    _fetch_small((ranges for _, ranges in tasks), executor)
+    outcomes = executor.bulk(
+        Task(partial(executor.retrying, jobs[job][1], ranges), tables_of(ranges), are_small(ranges))
+        for job, ranges in tasks
+    )
+    return ((*task, outcome) for task, outcome in zip(tasks, outcomes, strict=True))
+
+
+def _fetch_small(jobs: Iterable[Sequence[SliceRange]], executor: Executor) -> None:
+    """Copy small live tables one after another. Taking turns with the work on their rows is slower."""
+
+    def fetch(whole: SliceRange) -> None:
+        next(whole.input.source_batches(whole.slice, whole.input.fetched_columns, executor), None)
+
+    small = (whole for ranges in jobs if executor.is_local and are_small(ranges) for whole in ranges)
+    live = [r for r in small if r.input.is_live and not r.input.table.repeatable]
+    unread = [r for r in live if r.input.copies and r.slice.name not in r.input.copies.held]
+    list(executor.map_small(lambda whole: executor.retrying(fetch, whole), unread))
 
 
 class Group(Struct, frozen=True):

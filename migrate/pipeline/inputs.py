@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from msgspec import Struct
 
 from ddbmigrate.connectors.source import (
@@ -25,6 +24,7 @@ from ddbmigrate.connectors.threads import spare_threads
 from ddbmigrate.mappings.buffers import Positions, consecutive
 from ddbmigrate.mappings.errors import SourceError
 from ddbmigrate.mappings.records import replace
+from ddbmigrate.mappings.types import LONG, DdbType
 from ddbmigrate.pipeline.coded_text import cut_to_size
 from ddbmigrate.pipeline.copies import Copies
 from ddbmigrate.pipeline.executor import Executor, RateLimit, ahead
@@ -103,11 +103,8 @@ class Input:
         )
 
     def drop_copy(self, source_slice: Slice) -> None:
-        if (
-            self.copies
-            and self.copies.held.pop(source_slice.name, None) is None
-            and (copy := self.copy_of(source_slice))
-        ):
+        was_held = self.copies is not None and self.copies.held.pop(source_slice.name, None) is not None
+        if not was_held and (copy := self.copy_of(source_slice)):
             copy.unlink(missing_ok=True)
 
     def source_batches(
@@ -118,16 +115,10 @@ class Input:
         start: int = 0,
         batch_bytes: int = BATCH_BYTES,
     ) -> Iterator[Batch]:
-        kept = self._kept_batches(source_slice, columns, executor, start)
-        if kept is None:
+        if (kept := self._kept_batches(source_slice, columns, executor, start)) is None:
             yield from self._read(source_slice, columns, executor, start, batch_bytes)
-            return
-        for batch in kept:
-            rows, step = batch.data.num_rows, rows_within(batch.data, batch_bytes)
-            batch = Batch(batch.data.select(columns), batch.flaws)
-            for first in range(start, rows, step):
-                yield batch.between(first, first + step)
-            start = max(start - rows, 0)
+        else:
+            yield from cut_from((Batch(b.data.select(columns), b.flaws) for b in kept), start, batch_bytes)
 
     def _read(
         self,
@@ -139,13 +130,10 @@ class Input:
     ) -> Iterator[Batch]:
         if self.rate_limit:
             batch_bytes = min(batch_bytes, _PACED_BYTES)
-        for number, batch in enumerate(
-            self.source.read(self.table, source_slice, columns, start, batch_bytes)
-        ):
-            delay = self.rate_limit.delay_for(len(batch.data)) if self.rate_limit else 0
-            if (
-                delay and number
-            ):  # a tiny table troubles no server, and later batches wait for the first's rows
+        batches = self.source.read(self.table, source_slice, columns, start, batch_bytes)
+        for number, batch in enumerate(batches):
+            # A tiny table troubles no server, and later batches wait for the first one's rows.
+            if self.rate_limit and (delay := self.rate_limit.delay_for(len(batch.data))) and number:
                 executor.pause(delay)
             yield batch
 
@@ -169,9 +157,8 @@ class Input:
     def _read_ahead(self, whole: Slice, executor: Executor) -> Iterator[Batch]:
         """Read a slice that is too small to share out, decoding it on a spare thread if there is one."""
         with spare_threads(int(whole.size > _AHEAD_BYTES)) as spare:
-            batches = self._read(
-                whole, self.fetched_columns, executor, 0, _AHEAD_BYTES if spare else BATCH_BYTES
-            )
+            size = _AHEAD_BYTES if spare else BATCH_BYTES
+            batches = self._read(whole, self.fetched_columns, executor, 0, size)
             yield from ahead(batches) if spare else batches
 
 
@@ -225,17 +212,22 @@ class Rows(Struct, frozen=True):
         """Return where these rows of `batch` are in `original`."""
         return rows if self.kept is None else self.kept[rows]
 
-    def slice_positions(self, dtype: type = np.int64) -> Positions:
-        """Return where each row of `batch` is in its slice."""
+    def slice_positions(self, wanted: DdbType = LONG) -> Positions:
+        """Return where each row of `batch` is in its slice, in 32 bits if the type and the slice allow."""
+        dtype = np.int32 if wanted.width == 4 and self.start + len(self.original.data) < 2**31 else np.int64
         if self.kept is not None:
             return self.kept + self.start
         return consecutive(self.start, len(self.batch.data), dtype)
 
 
-def rows_within(rows: pa.RecordBatch, size: int) -> int:
-    """Return how many of a batch's rows make about `size` bytes, and at least one."""
-    fits = size >= BATCH_BYTES or rows.get_total_buffer_size() <= size  # which is far quicker than `nbytes`
-    return max(len(rows) if fits else len(rows) * size // max(rows.nbytes, 1), 1)
+def cut_from(batches: Iterable[Batch], start: int, size: int) -> Iterator[Batch]:
+    """Yield the rows from position `start` on, and cut batches down to about `size` bytes."""
+    for batch in batches:
+        rows = len(batch.data)
+        fits = size >= BATCH_BYTES or batch.data.get_total_buffer_size() <= size  # far quicker than `nbytes`
+        step = max(rows if fits else rows * size // max(batch.data.nbytes, 1), 1)
+        yield from (batch.between(first, first + step) for first in range(start, rows, step))
+        start = max(start - rows, 0)
 
 
 def read_rows(
@@ -293,18 +285,6 @@ def tables_of(ranges: Iterable[SliceRange]) -> list[tuple[Source, SourceTable]]:
 def are_small(ranges: Iterable[SliceRange]) -> bool:
     """Tell whether the sources give these ranges a size, and that is small."""
     return 0 < sum(each.size for each in ranges) <= SMALL_BYTES
-
-
-def fetch_small(jobs: Iterable[Sequence[SliceRange]], executor: Executor) -> None:
-    """Copy small live tables one after another. Taking turns with the work on their rows is slower."""
-
-    def fetch(whole: SliceRange) -> None:
-        next(whole.input.source_batches(whole.slice, whole.input.fetched_columns, executor), None)
-
-    small = (whole for ranges in jobs if executor.is_local and are_small(ranges) for whole in ranges)
-    live = [r for r in small if r.input.is_live and not r.input.table.repeatable]
-    unread = [r for r in live if r.input.copies and r.slice.name not in r.input.copies.held]
-    list(executor.map_small(lambda whole: executor.retrying(fetch, whole), unread))
 
 
 def total_rows(ranges: Iterable[SliceRange]) -> int | None:

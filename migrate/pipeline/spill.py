@@ -1,10 +1,10 @@
 """This sorts rows by scope through local files, for slices whose rows go to many scopes."""
 
+import secrets
 import uuid
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,29 +13,18 @@ from msgspec import Struct, field
 
 from ddbmigrate.connectors.disk import sync
 from ddbmigrate.connectors.source import BATCH_BYTES, Batch
-from ddbmigrate.mappings.buffers import from_numpy, raw_values, run_starts
 from ddbmigrate.mappings.convert import can_convert, convert
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.partitions import coded_keys, grouped, partition_keys, split
 from ddbmigrate.mappings.records import replace
-from ddbmigrate.pipeline.batch_files import BatchWriter, batch_file, decode, encode, read_batch
+from ddbmigrate.pipeline.batch_files import batch_file, decode, encode, read_batch, write_batch
 from ddbmigrate.pipeline.conversion import Tally, typed_together
-from ddbmigrate.pipeline.executor import Executor, HeldBatches, Task
-from ddbmigrate.pipeline.groups import tasks_for
-from ddbmigrate.pipeline.inputs import (
-    MANY_TABLES,
-    SMALL_BYTES,
-    SliceRange,
-    are_small,
-    fetch_small,
-    rows_within,
-    tables_of,
-    total_rows,
-)
+from ddbmigrate.pipeline.executor import Executor, HeldBatches
+from ddbmigrate.pipeline.groups import run_tasks
+from ddbmigrate.pipeline.inputs import MANY_TABLES, SMALL_BYTES, SliceRange, are_small, cut_from
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_level
 
 _MOST_EMBEDDED_BYTES = 32 << 20  # of all tables together
-_OWNER = " owner"  # not a name that a table can have
 
 
 class SpillBlock(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -102,7 +91,7 @@ def widened(rows: pa.RecordBatch, design: TableDesign) -> pa.RecordBatch:
     return rows
 
 
-class SpillFile:
+class SpillFile(ExitStack):
     """This file is made when the first rows arrive, and is whole when the `with` block ends."""
 
     def __init__(
@@ -112,18 +101,10 @@ class SpillFile:
 
         With `held`, batches stay in memory for as long as that has room.
         """
-        self._held = held
-        self._path = folder / f"{uuid.uuid4().hex}.arrows"
-        self._durable = durable
-        self._embedded_bytes = embedded_bytes
-        self._stack = ExitStack()
-        self._writer: BatchWriter | None = None
-
-    def __enter__(self) -> "SpillFile":
-        return self
-
-    def __exit__(self, *failure: object) -> None:
-        self._stack.__exit__(*failure)  # type: ignore[arg-type]
+        super().__init__()
+        self._path, self._durable = folder / f"{uuid.uuid4().hex}.arrows", durable
+        self._embedded_bytes, self._held = embedded_bytes, held
+        self._file: pa.NativeFile | None = None
 
     def write(self, design: TableDesign, batches: Iterable[tuple[pa.RecordBatch, Tally]]) -> Spilled:
         spilled = Spilled()
@@ -144,27 +125,24 @@ class SpillFile:
         """Write rows of which each owner in turn has `sizes`, and add the blocks to their owners."""
         if not len(rows):
             return
-        if len(owners) > 1:
-            rows = rows.append_column(_OWNER, from_numpy(np.repeat(np.arange(len(owners)), sizes)))
-        rows, runs = grouped(rows, [coded_keys(rows, design, scope_level(design))] if design.levels else [])
-        numbers = raw_values(rows.column(_OWNER), np.int64) if len(owners) > 1 else None
-        whole = self._store(rows if numbers is None else rows.drop_columns(_OWNER), len(runs) * len(owners))
-        for keys, run in runs:
-            starts = [0] if numbers is None else run_starts(numbers[run.start : run.stop]).tolist()
-            for start, stop in pairwise([*(run.start + each for each in starts), run.stop]):
-                blocks = owners[0 if numbers is None else numbers[start]].blocks
-                block = replace(whole, start=start, rows=stop - start)
-                blocks.setdefault(keys[0] if keys else None, []).append(block)
+        numbers = np.repeat(np.arange(len(owners)), sizes) if len(owners) > 1 else 0
+        scopes = [coded_keys(rows, design, scope_level(design))] if design.levels else []
+        rows, runs = grouped(rows, [*scopes, (range(len(owners)), numbers)])
+        whole = self._store(rows, len(runs))
+        for (*key, owner), run in runs:
+            block = replace(whole, start=run.start, rows=len(run))
+            owners[int(owner)].blocks.setdefault(key[0] if key else None, []).append(block)
 
-    def _store(self, rows: pa.RecordBatch, most_blocks: int) -> SpillBlock:
+    def _store(self, rows: pa.RecordBatch, blocks: int) -> SpillBlock:
         """Keep a batch in its block, in memory or in the file, and return a block of all its rows."""
-        room, self._embedded_bytes = self._embedded_bytes, 0
-        if most_blocks == 1 and rows.get_total_buffer_size() <= room:
+        room, self._embedded_bytes, size = self._embedded_bytes, 0, rows.get_total_buffer_size()
+        if blocks == 1 and size <= room:
             return SpillBlock(self._path.name, -1, 0, len(rows), encode(Batch(rows)))
-        if self._held and (number := self._held.keep(rows)) is not None:
+        if self._held and self._held.take(size):
+            self._held.batches[number := secrets.randbits(62)] = rows
             return SpillBlock("", number, 0, len(rows))
-        self._writer = self._writer or self._stack.enter_context(batch_file(self._path, self._durable))
-        return SpillBlock(self._path.name, self._writer.write(Batch(rows)), 0, len(rows))
+        self._file = self._file or self.enter_context(batch_file(self._path, self._durable))
+        return SpillBlock(self._path.name, write_batch(self._file, Batch(rows)), 0, len(rows))
 
 
 def spill(
@@ -181,41 +159,19 @@ def spill(
     Each comes with the position of its job. With `is_quiet`, progress is left to another phase. The jobs at
     the `held` positions keep their rows in `executor.held`. `tables` counts those of the whole command.
     """
-    tasks = tasks_for([ranges for _, ranges, _ in jobs])
-    if tasks and not is_quiet:
-        executor.start("Sorting", total_rows(slice_range for _, ranges in tasks for slice_range in ranges))
-    fetch_small((ranges for _, ranges in tasks), executor)
     wholes = (slice_range for _, ranges, _ in jobs for slice_range in ranges)
     total = Spilled()
     # The journal's commit then keeps a small table's rows, which spares it a file and two flushes.
     tables = max(tables, len(jobs))
     room = min(SMALL_BYTES, _MOST_EMBEDDED_BYTES // tables) if tables >= MANY_TABLES else 0
-    rooms = [room if are_small(ranges) else 0 for _, ranges, _ in jobs]
     # Flushing here keeps the workers busy meanwhile. Only its own machine can flush a file.
     flushes_here = durable and executor.is_local
-    written = executor.bulk(
-        Task(
-            partial(
-                executor.retrying,
-                _spill_ranges,
-                jobs[job][0],
-                ranges,
-                partial(
-                    SpillFile,
-                    jobs[job][2],
-                    durable and not flushes_here,
-                    rooms[job],
-                    executor.held if job in held else None,
-                ),
-                executor,
-                is_quiet,
-            ),
-            tables_of(ranges),
-            are_small(ranges),
-        )
-        for job, ranges in tasks
-    )
-    for (job, subranges), outcomes in zip(tasks, written, strict=True):
+    work = []
+    for job, (plan, ranges, folder) in enumerate(jobs):
+        kept = room if are_small(ranges) else 0, executor.held if job in held else None
+        new_file = partial(SpillFile, folder, durable and not flushes_here, *kept)
+        work.append((ranges, partial(_spill_ranges, plan, new_file, executor, is_quiet)))
+    for job, subranges, outcomes in run_tasks(executor, None if is_quiet else "Sorting", work):
         finished, folder = [], jobs[job][2]
         files = [folder / name for each in outcomes for name in each.files if flushes_here]
         for path in dict.fromkeys([*files, folder] if files else ()):
@@ -232,10 +188,10 @@ def spill(
 
 def _spill_ranges(
     plan: TablePlan,
-    ranges: list[SliceRange],
     new_file: Callable[[], SpillFile],
     executor: Executor,
     is_quiet: bool,
+    ranges: list[SliceRange],
 ) -> list[Spilled]:
     outcomes = {slice_range: Spilled() for slice_range in ranges}
     with new_file() as file:
@@ -255,22 +211,17 @@ class SpillReader:
         self._folder, self._held = folder, held
         self._last: tuple[tuple[str, int], pa.RecordBatch] | None = None
 
-    def _batch(self, block: SpillBlock) -> pa.RecordBatch:
-        if self._held and not block.file:
-            return self._held.batches[block.offset]
-        if self._last is None or self._last[0] != (block.file, block.offset):
+    def _rows(self, block: SpillBlock) -> Batch:
+        if self._held and block.offset in self._held.batches:
+            self._last = (block.file, block.offset), self._held.batches[block.offset]
+        elif self._last is None or self._last[0] != (block.file, block.offset):
             path = self._folder / block.file
             batch = decode(block.embedded) if block.embedded else read_batch(path, block.offset)[0]
             self._last = (block.file, block.offset), batch.data
-        return self._last[1]
+        return Batch(self._last[1].slice(block.start, block.rows))
 
     def read(
         self, blocks: Iterable[SpillBlock], start: int = 0, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[pa.RecordBatch]:
         """Yield the blocks' rows from position `start` on."""
-        for block in blocks:
-            if start < block.rows:
-                rows = self._batch(block).slice(block.start, block.rows)
-                step = rows_within(rows, batch_bytes)
-                yield from (rows.slice(first, step) for first in range(start, block.rows, step))
-            start = max(start - block.rows, 0)
+        return (batch.data for batch in cut_from(map(self._rows, blocks), start, batch_bytes))

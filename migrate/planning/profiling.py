@@ -18,18 +18,9 @@ from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.stored import to_stored
 from ddbmigrate.mappings.types import DdbType
 from ddbmigrate.pipeline.column_conversion import convert_column
-from ddbmigrate.pipeline.executor import Executor, Task
-from ddbmigrate.pipeline.groups import read_group, tasks_for
-from ddbmigrate.pipeline.inputs import (
-    SMALL_BYTES,
-    Place,
-    SliceRange,
-    are_small,
-    fetch_small,
-    read_rows,
-    tables_of,
-    total_rows,
-)
+from ddbmigrate.pipeline.executor import Executor
+from ddbmigrate.pipeline.groups import read_group, run_tasks
+from ddbmigrate.pipeline.inputs import SMALL_BYTES, Place, SliceRange, read_rows
 from ddbmigrate.planning.days import DaySpan, DaySpans, days_of
 
 MAX_COUNTED_VALUES = 100_000
@@ -106,22 +97,11 @@ def profile_tables(
         for (_, questions), known in zip(jobs, outlined, strict=True)
     ]
     tables = [TableProfile(profiles={name: Profile() for name in questions}) for questions in asked]
-    left = zip(jobs, asked, outlined, strict=True)
-    tasks = tasks_for(
-        [ranges if questions or not known.profiles else [] for (ranges, _), questions, known in left]
-    )
-    if tasks:
-        executor.start("Scanning", total_rows(slice_range for _, ranges in tasks for slice_range in ranges))
-    fetch_small((ranges for _, ranges in tasks), executor)
-    scanned = executor.bulk(
-        Task(
-            partial(executor.retrying, _profile_ranges, ranges, asked[job], executor),
-            tables_of(ranges),
-            are_small(ranges),
-        )
-        for job, ranges in tasks
-    )
-    for (job, _), found in zip(tasks, scanned, strict=True):
+    work = [
+        (ranges if questions or not known.profiles else [], partial(_profile_ranges, questions, executor))
+        for (ranges, _), questions, known in zip(jobs, asked, outlined, strict=True)
+    ]
+    for job, _, found in run_tasks(executor, "Scanning", work):
         tables[job].add(found)
         _stop_counting(asked[job], tables[job])
     for table, known in zip(tables, outlined, strict=True):
@@ -172,7 +152,7 @@ def _stop_counting(questions: dict[str, Question], found: TableProfile) -> None:
 
 
 def _profile_ranges(
-    ranges: Sequence[SliceRange], questions: dict[str, Question], executor: Executor
+    questions: dict[str, Question], executor: Executor, ranges: Sequence[SliceRange]
 ) -> TableProfile:
     if group := read_group(ranges, list(questions), executor):
         executor.advance(sum(group.read))

@@ -7,13 +7,12 @@ from itertools import groupby
 import pyarrow as pa
 from msgspec import structs
 
-from ddbmigrate.jobs.load.routes import direct_routes, room_to_sort
+from ddbmigrate.jobs.load.routes import direct_routes, hold_in_memory
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, SliceRead, TooManyRejects, enqueue
 from ddbmigrate.mappings.errors import Interrupted
 from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.conversion import Rejects, Tally, convert_rows
-from ddbmigrate.pipeline.executor import HeldBatches
 from ddbmigrate.pipeline.findings import (
     NOTHING_WRITTEN,
     Finding,
@@ -50,12 +49,10 @@ def append_slices(
             enqueue(load.journal, change)
     routes = {load: direct_routes(load, ranges[load]) for load in loads}
     to_sort = {load: [r for r in ranges[load] if r not in routes[load]] for load in loads}
-    room, held = room_to_sort(session.executor, to_sort)
-    session.executor.held = HeldBatches(room) if held else None
     jobs = [(load.plan, own, load.journal.folder) for load, own in to_sort.items()]
     try:
         small = {job for job, own in enumerate(to_sort.values()) if are_small(own)}
-        outcomes = spill(jobs, session.executor, durable=True, held=list(map(loads.index, held)))
+        outcomes = spill(jobs, session.executor, durable=True, held=hold_in_memory(session.executor, to_sort))
         for is_small, run in groupby(outcomes, lambda outcome: outcome[0] in small):
             spilled = (list if is_small else iter)(run)
             with session.journal.transaction() if is_small else nullcontext():  # Small tables share a commit.
@@ -110,14 +107,8 @@ def replay_rejects(load: TableLoad, ranges: Mapping[int, SliceRange]) -> list[Fi
     stop_if_undecided(findings, NOTHING_WRITTEN)
     if spilled:
         reads = [SliceRead(records[id_], each.tally, each.blocks) for id_, each in spilled.items()]
-        enqueue(
-            load.journal,
-            structs.replace(
-                load.first_change(load.state.record.target if load.state.record else ""),
-                reread=spilled,
-                slices=reads,
-            ),
-        )
+        first = load.first_change(load.state.record.target if load.state.record else "")
+        enqueue(load.journal, structs.replace(first, reread=spilled, slices=reads))
     return findings
 
 

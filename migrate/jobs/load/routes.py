@@ -16,7 +16,7 @@ from ddbmigrate.mappings.partitions import is_finer, partition_keys
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.stored import from_stored
 from ddbmigrate.mappings.types import DATE
-from ddbmigrate.pipeline.executor import Executor
+from ddbmigrate.pipeline.executor import Executor, HeldBatches
 from ddbmigrate.pipeline.inputs import SliceRange, total_rows
 from ddbmigrate.pipeline.spill import known_scope
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_level
@@ -25,7 +25,7 @@ from ddbmigrate.planning.days import DaySpan
 # Below this size a whole pass before the first write costs less than a stop half-way would.
 CHECKED_WHOLE_BYTES = 64 << 20
 SMALLEST_RANGE_BYTES = 2 << 20  # on average; smaller ones are quicker read in groups
-_HELD_BYTES_PER_JOB, _MOST_HELD_BYTES = 192 << 20, 512 << 20
+_HELD_BYTES_PER_JOB, _MOST_HELD_BYTES = 192 << 20, 512 << 20  # The first job gets none.
 
 # A slice cut into ranges, each with the one scope that it goes to.
 Route = list[tuple[Key | None, SliceRange]]
@@ -45,22 +45,22 @@ def direct_routes(load: TableLoad, ranges: Sequence[SliceRange]) -> dict[SliceRa
     return routes or _routes_by_day(load, ranges)
 
 
-def room_to_sort(
-    executor: Executor, ranges: Mapping[TableLoad, Sequence[SliceRange]]
-) -> tuple[int, list[TableLoad]]:
-    """Return the memory that sorted rows may take, which is none with one job, and the tables that get it.
+def hold_in_memory(executor: Executor, ranges: Mapping[TableLoad, Sequence[SliceRange]]) -> list[int]:
+    """Give the executor room for sorted rows, and return the positions of the tables that get it.
 
     A kill loses those rows. The next run then compares their slices with the table, and loads what it lacks.
     """
     room = min(_HELD_BYTES_PER_JOB * (executor.jobs - 1), _MOST_HELD_BYTES) if executor.is_local else 0
+    room -= max((each.input.table.reader_bytes for own in ranges.values() for each in own), default=0)
     left, chosen = float(room), []
-    for load, own in ranges.items():
+    for position, (load, own) in enumerate(ranges.items()):
         size = (total_rows(own) or math.inf) * load.plan.row_bytes
         is_first_load = not (load.state.slices or load.plan.design.merge_key)
         if is_first_load and CHECKED_WHOLE_BYTES < size <= left and all(map(_is_repeatable, own)):
-            chosen.append(load)
+            chosen.append(position)
             left -= size
-    return room, chosen
+    executor.held = HeldBatches(room) if chosen else None
+    return chosen
 
 
 def _is_repeatable(slice_range: SliceRange) -> bool:

@@ -30,12 +30,25 @@ class Draft:
         self._manifest = manifest
         self._added: list[NewFile] = []
         self._unflushed: list[Path] = []
+        self._unwritten: dict[Path, pa.RecordBatch] = {}
 
     def add(self, keys: Keys, batches: Iterable[pa.RecordBatch], bounds: Bounds, symbols: int = 0) -> None:
         path = layout.pending_file(self._manifest.root, self.batch, len(self._added))
         if rows := parquet.write(path, self.design, batches):
             self._added.append(NewFile(keys, rows, bounds, symbols))
             self._unflushed.append(path)
+
+    def add_later(self, keys: Keys, rows: pa.RecordBatch, bounds: Bounds, symbols: int) -> None:
+        """Do as `add` does for some rows, but leave their file to `write`."""
+        self._unwritten[layout.pending_file(self._manifest.root, self.batch, len(self._added))] = rows
+        self._added.append(NewFile(keys, len(rows), bounds, symbols))
+
+    def write(self) -> None:
+        with disk_errors(self._manifest.root):
+            while self._unwritten:
+                path, rows = self._unwritten.popitem()
+                parquet.write(path, self.design, [rows])
+                self._unflushed.append(path)
 
     def thin_out(self, file: LiveFile, kept: Mask, at_hand: pa.RecordBatch) -> None:
         """Replace a file by one that has only these of its rows. For `at_hand`, see `read_chosen`."""
@@ -46,6 +59,7 @@ class Draft:
 
     def flush(self) -> None:
         """Flush the new files to the disk, which must be done before their change is recorded."""
+        self.write()
         with disk_errors(self._manifest.root):
             while self._unflushed:
                 sync(self._unflushed.pop())

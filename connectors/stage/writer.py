@@ -63,7 +63,7 @@ class StageWriter:
         check_rows(design, scope, rows)
         with self._pending.draft(design) as draft:
             versions = [
-                self._write_partition(draft, table, keys, part)
+                self._write_partition(draft, table, keys, part, flushes)
                 for keys, part in split(rows, design, range(len(design.levels)))
             ]
             grant = _Grant(
@@ -72,7 +72,9 @@ class StageWriter:
         self._uploaded[draft.batch] = grant, draft
         return {"batch": draft.batch}
 
-    def _write_partition(self, draft: Draft, table: Table, keys: Keys, rows: pa.RecordBatch) -> _Basis:
+    def _write_partition(
+        self, draft: Draft, table: Table, keys: Keys, rows: pa.RecordBatch, now: bool
+    ) -> _Basis:
         """Add the rows to the draft, and return the state of the partition that they build on."""
         design = draft.design
         rows = without_spare_symbols(rows)
@@ -88,7 +90,9 @@ class StageWriter:
         if design.merge_key:
             rows = merge(self._manifest, draft, [f for f in files if overlap(bounds, f.bounds)], rows)
         if len(rows):
-            draft.add(keys, [rows], bounds, symbols)
+            draft.add_later(keys, rows, bounds, symbols)
+        if now:
+            draft.write()
         only_adds = before == (len(rows), len(draft.removed))
         return _Basis(keys, version, max((file.number for file in files), default=-1) if only_adds else None)
 
@@ -121,7 +125,10 @@ class StageWriter:
 
     def upload_each(self, uploads: Sequence[Upload]) -> list[Ticket]:
         """Leave the flushes to `insert_each`, since the caller can do other work while that waits."""
-        return [self._upload(*each, flushes=False) for each in uploads]
+        tickets = [self._upload(*each, flushes=False) for each in uploads]
+        for _, draft in self._uploaded.values():  # Small files are written far sooner in one go.
+            draft.write()
+        return tickets
 
     def insert_each(self, tickets: Sequence[Ticket], rows_before: Sequence[int | None]) -> list[int]:
         with ThreadPoolExecutor(_FLUSHES_AT_ONCE, thread_name_prefix="ddbmigrate") as pool:

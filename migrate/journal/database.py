@@ -24,18 +24,13 @@ FORMAT_VERSION = 3
 FILE_NAME = "journal.sqlite"
 _BUSY_SECONDS = 60
 
-_STORED = """CREATE TABLE IF NOT EXISTS stored (
-    place TEXT NOT NULL, name TEXT NOT NULL, number INTEGER, previous INTEGER, PRIMARY KEY (place, name))"""
-_RUNS = """CREATE TABLE IF NOT EXISTS runs (
-    id INTEGER PRIMARY KEY, table_id INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
-    record BLOB NOT NULL)"""
-_RUNS_BY_TABLE = "CREATE INDEX IF NOT EXISTS runs_of_table ON runs (table_id)"
-_TABLES_BY_NAME = "CREATE INDEX IF NOT EXISTS tables_of_name ON tables (name)"
 _SCHEMA = f"""
-BEGIN IMMEDIATE;
-{_STORED};
-{_RUNS};
-{_RUNS_BY_TABLE};
+CREATE TABLE IF NOT EXISTS stored (
+    place TEXT NOT NULL, name TEXT NOT NULL, number INTEGER, previous INTEGER, PRIMARY KEY (place, name));
+CREATE TABLE IF NOT EXISTS runs (
+    id INTEGER PRIMARY KEY, table_id INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+    record BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS runs_of_table ON runs (table_id);
 CREATE TABLE IF NOT EXISTS claims (name TEXT PRIMARY KEY, run TEXT NOT NULL, holder TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS removals (
     place TEXT NOT NULL, name TEXT NOT NULL, key TEXT NOT NULL, ticket BLOB NOT NULL,
@@ -43,7 +38,7 @@ CREATE TABLE IF NOT EXISTS removals (
 CREATE TABLE IF NOT EXISTS tables (
     id INTEGER PRIMARY KEY AUTOINCREMENT, place TEXT NOT NULL, name TEXT NOT NULL, record BLOB, updated REAL,
     UNIQUE (place, name));
-{_TABLES_BY_NAME};
+CREATE INDEX IF NOT EXISTS tables_of_name ON tables (name);
 CREATE TABLE IF NOT EXISTS sources (
     table_id INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
     source TEXT NOT NULL, source_table TEXT NOT NULL, record BLOB NOT NULL,
@@ -72,20 +67,9 @@ CREATE TABLE IF NOT EXISTS scopes (
 CREATE TABLE IF NOT EXISTS rejects (
     id INTEGER PRIMARY KEY, part INTEGER NOT NULL REFERENCES parts ON DELETE CASCADE, record BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS rejects_of_part ON rejects (part);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-# What brings a journal of each earlier format to the next.
-_UPGRADES = {
-    2: (
-        _STORED,
-        _RUNS,
-        _RUNS_BY_TABLE,
-        _TABLES_BY_NAME,
-        "ALTER TABLE parts ADD COLUMN details BLOB",
-        "ALTER TABLE shares ADD COLUMN ahead BLOB",
-    )
-}
+PRAGMA user_version = {FORMAT_VERSION}"""
+# What brings a journal of each earlier format to the next, besides the tables and indexes that it lacks.
+_UPGRADES = {2: ("ALTER TABLE parts ADD COLUMN details BLOB", "ALTER TABLE shares ADD COLUMN ahead BLOB")}
 
 
 class DamagedJournal(StateError):
@@ -121,19 +105,17 @@ class Journal:
         self._run_lock: BaseFileLock | None = None
         self._closed = False
         with self._guarded():
-            self._db = sqlite3.connect(
-                path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self._db = _connect(path)
             if (version := self._version()) > FORMAT_VERSION:
                 problem = f"the journal has format {version}, and this release reads up to {FORMAT_VERSION}"
                 raise StateError(problem, str(path), "Upgrade ddbmigrate.")
             self._db.execute("PRAGMA fullfsync = ON")  # only macOS needs it
             self._db.execute("PRAGMA synchronous = NORMAL")
-            if version == 0:
-                self._create()
-            elif version < min(_UPGRADES):
+            if 0 < version < min(_UPGRADES):
                 raise self.damaged(f"no release wrote its format, {version}")
-            elif version < FORMAT_VERSION:
+            if version == 0:
+                self._use_wal()
+            if version < FORMAT_VERSION:
                 self._upgrade()
             self._db.execute("PRAGMA foreign_keys = ON")
 
@@ -141,13 +123,18 @@ class Journal:
         return self._db.execute("PRAGMA user_version").fetchone()[0]
 
     def _upgrade(self) -> None:
-        with self.transaction(durable=True):
-            for version in range(self._version(), FORMAT_VERSION):  # another run may have just done it
-                for statement in _UPGRADES[version]:
-                    self._db.execute(statement)
-            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        """Bring a new or an older journal to the present format."""
+        with self.transaction(durable=bool(self._version())):
+            older = range(
+                self._version() or FORMAT_VERSION, FORMAT_VERSION
+            )  # another run may have been first
+            for statement in [
+                *(each for version in older for each in _UPGRADES[version]),
+                *_SCHEMA.split(";"),
+            ]:
+                self._db.execute(statement)
 
-    def _create(self) -> None:
+    def _use_wal(self) -> None:
         # Changing the journal mode ignores the busy timeout, and two first runs may do it at once.
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
@@ -158,16 +145,12 @@ class Journal:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-        self._db.executescript(_SCHEMA)
 
     def keep_in_memory(self, scratch: Path) -> None:
         """Go on with a private copy, so that a command that only looks can take the same steps as a load."""
         self.spill_folder, self.is_private = scratch, True
         with self._guarded():
-            stored, self._db = (
-                self._db,
-                sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False),
-            )
+            stored, self._db = self._db, _connect(None)
             stored.backup(self._db)
             stored.close()
             self._db.execute("PRAGMA foreign_keys = ON")
@@ -347,6 +330,12 @@ class Journal:
             if self._run_lock:
                 self._run_lock.release()
                 self._lock_file(self._run).unlink(missing_ok=True)
+
+
+def _connect(path: Path | None) -> sqlite3.Connection:
+    return sqlite3.connect(
+        path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
 
 
 def this_run() -> str:

@@ -1,7 +1,7 @@
 """A database has one engine and one scheme, so tables share one where they can, or get their own."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 
 from msgspec import Struct
@@ -48,53 +48,35 @@ class Databases:
     """This places tables among the databases that the target has or that the plan has chosen so far."""
 
     def __init__(self, target: Target | None, executor: Executor) -> None:
-        self._target = target
-        self._executor = executor
-        self._existing: dict[str, Scheme | None] = {}
-        self._prepared: dict[str, bool] = {}
+        self._target, self._retrying = target, executor.retrying
         self._planned: dict[str, Scheme] = {}
+        self._existing = cache(lambda database: self._retrying(target.scheme, database) if target else None)
+        self._is_empty = cache(lambda database: bool(target and self._retrying(target.is_empty, database)))
 
     def has_engine(self, engine: Engine) -> bool:
         target = self._target
-        return target is None or engine in self._executor.retrying(lambda: target.engines)
+        return target is None or engine in self._retrying(lambda: target.engines)
 
     @cached_property
     def partition_bytes(self) -> int | None:
         """Return the size of the largest partition that the server's memory allows, if that is known."""
         target = self._target
-        capacity = self._executor.retrying(lambda: target.capacity) if target else None
+        capacity = self._retrying(lambda: target.capacity) if target else None
         return capacity.partition_bytes if capacity else None
-
-    def _is_prepared(self, database: str) -> bool:
-        """Tell whether a database exists and is empty, which suggests that it was made for this load."""
-        target = self._target
-        if database not in self._prepared:
-            exists = target and self._existing[database]
-            self._prepared[database] = bool(
-                target and exists and self._executor.retrying(target.is_empty, database)
-            )
-        return self._prepared[database]
 
     def reserve(self, database: str, scheme: Scheme) -> None:
         self._planned.setdefault(database, scheme)
-
-    def _scheme(self, database: str) -> Scheme | None:
-        if database not in self._existing:
-            target = self._target
-            self._existing[database] = (
-                self._executor.retrying(lambda: target.scheme(database)) if target else None
-            )
-        return self._existing[database] or self._planned.get(database)
 
     def place(self, shape: Shape, engine: Engine, wanted: list[Placed]) -> Placement:
         own = Scheme(engine, tuple(placed.level for placed in wanted) or _SPARE_LEVELS)
         asked = shape.settings.database_suffix
         for database in _suffixes(engine, wanted) if asked is None else [asked]:
-            scheme = self._scheme(database)
+            scheme = self._existing(database) or self._planned.get(database)
             if scheme is None:
                 self.reserve(database, own)
                 return Placement(database, own, tuple(placed.column for placed in wanted))
-            is_given = asked is not None or self._is_prepared(database)
+            # A database that exists and is empty was probably made for this load.
+            is_given = asked is not None or bool(self._existing(database) and self._is_empty(database))
             takes_engine = _engine_fits(shape, engine, wanted, scheme, is_given)
             columns = _fit(shape, wanted, scheme, is_given) if takes_engine else None
             if columns is not None:

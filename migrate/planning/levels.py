@@ -32,9 +32,7 @@ _SPANS = {YEAR: "year", "MONTH": "month", "DATE": "day", "DATEHOUR": "hour"}
 _PARTS_OF_A_DAY = {"DATEHOUR": _TRADING_HOURS, "DATETIME": _TRADING_HOURS * 3600}
 _YEARS = (1900, 2000, 2300)  # Yearly bounds start between the first two, and end by the last.
 _MOST_BUCKETS = 1024
-_LONGEST_HASHED = (
-    512  # bytes on average; longer text is a document, which no query would name to find its bucket
-)
+_LONGEST_HASHED = 512  # bytes on average; no query names a longer text to find its bucket
 _MOST_NEW_RANGES = 10_000
 _MOST_LISTED_VALUES = 256
 _FIRST_MONTH = 1900 * 12  # a RANGE cannot grow downwards, so it starts early
@@ -81,10 +79,7 @@ def _grouped(rows: Counter[Key], groups: Iterable[Key]) -> Counter[Key]:
 
 
 def rows_per_key(shape: Shape, column: str, scheme_type: DdbType) -> Counter[Key]:
-    """Count the rows for each value of a column, in the scheme's unit, and times by day at the finest.
-
-    A time is counted by day at the finest.
-    """
+    """Count the rows for each value of a column, in the scheme's unit, and times by day at the finest."""
     counts = shape.rows_per_value(column)
     if scheme_type != MONTH or not counts:
         return counts

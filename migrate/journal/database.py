@@ -105,7 +105,7 @@ class Journal:
         self._run_lock: BaseFileLock | None = None
         self._closed = False
         with self._guarded():
-            self._db = _connect(path)
+            self._db = _connect(path or ":memory:")
             if (version := self._version()) > FORMAT_VERSION:
                 problem = f"the journal has format {version}, and this release reads up to {FORMAT_VERSION}"
                 raise StateError(problem, str(path), "Upgrade ddbmigrate.")
@@ -125,13 +125,11 @@ class Journal:
     def _upgrade(self) -> None:
         """Bring a new or an older journal to the present format."""
         with self.transaction(durable=bool(self._version())):
-            older = range(
-                self._version() or FORMAT_VERSION, FORMAT_VERSION
-            )  # another run may have been first
-            for statement in [
-                *(each for version in older for each in _UPGRADES[version]),
-                *_SCHEMA.split(";"),
-            ]:
+            # The version is read again, since another run may have just done this.
+            for version in range(self._version() or FORMAT_VERSION, FORMAT_VERSION):
+                for statement in _UPGRADES[version]:
+                    self._db.execute(statement)
+            for statement in _SCHEMA.split(";"):
                 self._db.execute(statement)
 
     def _use_wal(self) -> None:
@@ -150,7 +148,7 @@ class Journal:
         """Go on with a private copy, so that a command that only looks can take the same steps as a load."""
         self.spill_folder, self.is_private = scratch, True
         with self._guarded():
-            stored, self._db = self._db, _connect(None)
+            stored, self._db = self._db, _connect(":memory:")
             stored.backup(self._db)
             stored.close()
             self._db.execute("PRAGMA foreign_keys = ON")
@@ -332,10 +330,8 @@ class Journal:
                 self._lock_file(self._run).unlink(missing_ok=True)
 
 
-def _connect(path: Path | None) -> sqlite3.Connection:
-    return sqlite3.connect(
-        path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-    )
+def _connect(path: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
 
 def this_run() -> str:

@@ -77,9 +77,7 @@ class SliceDetails(Struct, frozen=True, omit_defaults=True):
     kept_columns: tuple[str, ...] = ()  # the target has values in these, and the slice no longer does
     is_copy: bool = False  # it has the same rows as another slice, and was left out by a decision
     is_unsure: bool = False  # nobody knows how much of it was written, so it must be compared
-    is_begun: bool = (
-        False  # it is one statement's rows, of which a table that was made for them has the first
-    )
+    is_begun: bool = False  # it is one statement's rows, and a table made for them has the first
     is_provisional: bool = False  # its rows came in another order than it may have now; see `Slice`
     # Where rows merge, the target may hold none of a slice's rows, and the order of slices matters.
     digest: str = ""
@@ -170,9 +168,7 @@ class PartitionInsert(Struct, frozen=True):
     ticket: Ticket
     keys: tuple[Key, ...]
     advances: tuple[Advance, ...]
-    rows_before: int | None = (
-        None  # in those partitions; None where rows may merge, so that no count is known
-    )
+    rows_before: int | None = None  # in those partitions; unknown where rows may merge
 
     @property
     def rows(self) -> int:

@@ -55,40 +55,29 @@ class _Facts(Struct, eq=False):
     has_counted_rows: bool = False
     estimates: Estimates | None = None
 
-    def draft_named(self, name: str) -> Draft | None:
-        return next((draft for draft in self.drafts if draft.name == name), None)
-
     def profile(self, name: str, *, pilot: bool = False) -> Profile:
-        if (draft := self.draft_named(name)) is None:
+        if (draft := next((draft for draft in self.drafts if draft.name == name), None)) is None:
             return Profile(counts=None)
-        question = draft.question(spread=True, counts=True)
-        if self.questions.get(draft.source) == question:
-            return self.found.profiles[draft.source]
-        ranges = self.request.ranges
+        column, question, ranges = draft.source, draft.question(spread=True, counts=True), self.request.ranges
+
+        def scan(some: Sequence[SliceRange]) -> Profile:
+            return profile_tables([(some, {column: question})], self.executor)[0].profiles[column]
+
+        if self.questions.get(column) == question:
+            return self.found.profiles[column]
         if pilot and len(ranges) > 1:
             if name not in self.pilots:
-                largest = max(ranges, key=lambda slice_range: slice_range.size)
-                (found,) = profile_tables([([largest], {draft.source: question})], self.executor)
-                self.pilots[name] = found.profiles[draft.source]
+                self.pilots[name] = scan([max(ranges, key=lambda slice_range: slice_range.size)])
             return self.pilots[name]
-        if draft.source == _partition_column(self.request) and draft.name in self._spanned():
+        if column == _partition_column(self.request) and not draft.is_from_rule and _have_one_value(ranges):
             profile = _profile_of_spans(ranges, question)
-        elif estimated := self.estimated({draft.source: question}):
-            profile = estimated[draft.source]
         else:
-            profile = profile_tables([(ranges, {draft.source: question})], self.executor)[0].profiles[
-                draft.source
-            ]
-        self.questions[draft.source], self.found.profiles[draft.source] = question, profile
+            profile = self.estimated({column: question}).get(column) or scan(ranges)
+        self.questions[column], self.found.profiles[column] = question, profile
         return profile
 
     def estimated(self, questions: dict[str, Question]) -> dict[str, Profile]:
         return self.estimates.profiles(questions) if self.estimates else {}
-
-    def _spanned(self) -> list[str]:
-        slices = [slice_range.slice for slice_range in self.request.ranges]
-        exact = all(s.rows is not None and s.span is not None and s.span[0] == s.span[-1] for s in slices)
-        return [draft.name for draft in self.drafts if exact and not draft.is_from_rule]
 
 
 def plan_tables(
@@ -192,6 +181,11 @@ def _may_go_straight(request: TableRequest) -> bool:
     """Tell whether knowing where each day lies may spare the first rows of a table that exists a spill."""
     is_repeatable = all(source.table.repeatable for source in request.inputs)
     return is_repeatable and not (are_small(request.ranges) or request.earlier or _partition_column(request))
+
+
+def _have_one_value(ranges: Sequence[SliceRange]) -> bool:
+    """Tell whether each slice knows its number of rows, and the one partition value that they have."""
+    return all(r.slice.rows is not None and (span := r.slice.span) and span[0] == span[-1] for r in ranges)
 
 
 def _profile_of_spans(ranges: Sequence[SliceRange], question: Question) -> Profile:

@@ -67,27 +67,22 @@ class Bundler(Struct, frozen=True):
 
     def _send(self, batches: Sequence[tuple[ScopeWriter, Step]]) -> None:
         journal, (first, _) = self.journal, batches[0]
-        uploads = [
-            Upload(each.plan.design, scope_at(each.plan.design, each.key), b.rows) for each, b in batches
-        ]
+        uploads = [Upload(s.plan.design, scope_at(s.plan.design, s.key), batch.rows) for s, batch in batches]
         with ExitStack() as borrowed:
-            connection = borrowed.enter_context(first.writers.borrow())
-            tickets = connection.writer.upload_each(uploads)
-            held = [(scope, batch, ticket) for (scope, batch), ticket in zip(batches, tickets, strict=True)]
+            writer = borrowed.enter_context(first.writers.borrow()).writer
+            tickets = writer.upload_each(uploads)
+            granted = [(s.coordinator, s.key, each) for (s, _), each in zip(batches, tickets, strict=True)]
             journal.check_claims()
             with journal.transaction(durable=True):
                 rows_before = [
-                    scope.coordinator.grant(
-                        scope.key, Intent(ticket, len(rows), batch.advances), batch.findings
-                    )
-                    for (scope, batch, ticket), (_, _, rows) in zip(held, uploads, strict=True)
+                    coordinator.grant(key, Intent(ticket, len(b.rows or ()), b.advances), b.findings)
+                    for (coordinator, key, ticket), (_, b) in zip(granted, batches, strict=True)
                 ]
-            granted = [(scope.coordinator, scope.key, ticket) for scope, _, ticket in held]
             # The connection goes back before the wait for a turn, or each bundle would log in anew.
             with recording_failure(granted), self._waiting(), borrowed:
-                stored = connection.writer.insert_each(tickets, rows_before)
+                stored = writer.insert_each(tickets, rows_before)
                 self.target.commit(*tickets)
         with journal.transaction():
-            for (scope, _, ticket), rows in zip(held, stored, strict=True):
-                scope.coordinator.confirm(scope.key, ticket, rows)
+            for (coordinator, key, ticket), rows in zip(granted, stored, strict=True):
+                coordinator.confirm(key, ticket, rows)
         first.executor.advance(sum(batch.progress for _, batch in batches))

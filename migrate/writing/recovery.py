@@ -128,9 +128,8 @@ def _not_put_back(
     raise StateError(
         f"a run on another machine was stopped while it was putting {rows_in(saved):,} rows back",
         f"table {design.name}, {scope_name(design, key)}",
-        "Run that command again there, where those rows are saved. If that machine's journal is"
-        " gone for good,"
-        " `ddbmigrate verify --repair` loads those that the source still has.",
+        "Run that command again there, where those rows are saved. If that machine's journal is gone for"
+        " good, `ddbmigrate verify --repair` loads those that the source still has.",
     )
 
 
@@ -161,10 +160,8 @@ def put_back_saved_rows(
         _begin_again(state, design, counts, keys, ask)
         # A scope that has lost or gained rows takes no write until the repair has compared it.
         spilled = [w for w in spilled if w.key in keys or counts.get(w.key, 0) == state.scope(w.key).rows]
-    coordinator, plan = (
-        Coordinator(journal, target, design),
-        TablePlan(design.name, TableSettings(), (), design),
-    )
+    coordinator = Coordinator(journal, target, design)
+    plan = TablePlan(design.name, TableSettings(), (), design)
     ids = {write.slice_id or 0 for write in spilled}
     journal.database.publish()  # the run that enqueued these may have been killed before it did
     with closing(Writers(target)) as writers:

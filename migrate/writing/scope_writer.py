@@ -110,9 +110,7 @@ class ScopeWriter(Struct):
 
     def _try(self, sender: Sender, writes: Sequence[PendingWrite]) -> None:
         own_threads = max(self.connections - 1, self.reads_ahead)
-        with spare_threads(
-            own_threads if self.executor.has_set_jobs else 0
-        ):  # so that no reader borrows them
+        with spare_threads(own_threads if self.executor.has_set_jobs else 0):  # which no reader may borrow
             self._send_all(sender, writes)
 
     def _send_all(self, sender: Sender, writes: Sequence[PendingWrite]) -> None:

@@ -201,17 +201,14 @@ def _enqueue(
     """Put every table's work in the journal. Return its source's ranges by record, and any new findings."""
     findings: dict[TableLoad, list[Finding]] = {each.load: [] for each in work}
     known = {each.load: dict(each.load.slices.known) for each in work}
-    appended = {
-        each.load: [] if each.streamed else each.ranges
-        for each in work
-        if not (each.compared or each.load.request.replaces_rows)
-    }
-    compared = {each.load: each.compared for each in work if each.compared}
-    compared |= {
-        e.load: overwrite.replace_rows(session, e.load, e.ranges)
-        for e in work
-        if e.load.request.replaces_rows
-    }
+    compared, appended = dict[TableLoad, Reconciled](), dict[TableLoad, Sequence[SliceRange]]()
+    for each in work:
+        if each.load.request.replaces_rows:
+            compared[each.load] = overwrite.replace_rows(session, each.load, each.ranges)
+        elif each.compared:
+            compared[each.load] = each.compared
+        else:
+            appended[each.load] = [] if each.streamed else each.ranges
     for load, (ranges, found) in append_slices(session, appended).items():
         known[load] |= ranges
         findings[load] += found

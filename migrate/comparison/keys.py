@@ -78,6 +78,7 @@ def count_duplicates(
     plain = (pa.string() if pa.types.is_dictionary(kind) else kind for kind in types)
     schema = pa.schema(zip(names, plain, strict=True))
     with spill_folder(scratch) as folder:
+        folder.mkdir(parents=True)
         spill, copy_path = Spill(folder, KEY_WORDS), str(folder / "keys")
         with pa.OSFile(copy_path, "wb") as file, pa.ipc.new_stream(file, schema) as copy:
             for rows in batches:

@@ -1,7 +1,7 @@
 """Any number of records of 64-bit hashes can be kept and matched by key here, in bounded memory."""
 
 import secrets
-import tempfile
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -20,9 +20,12 @@ KeyOf = Callable[[Numbers], Numbers]  # from records to one hash each
 
 @contextmanager
 def spill_folder(scratch: Path) -> Iterator[Path]:
-    scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="compare-", dir=scratch) as folder:
-        yield Path(folder)
+    """Yield a folder for the first writer to make, since that takes longer than a small comparison."""
+    folder = scratch / f"compare-{secrets.token_hex(8)}"
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class Spill:
@@ -48,6 +51,7 @@ class Spill:
 
     def flush(self) -> None:
         if self._held:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab") as file:
                 file.writelines(np.ascontiguousarray(records).data for records in self._held)
             self._held, self._written = [], self.count

@@ -139,7 +139,7 @@ class ScopeWriter(Struct):
         for group in _adjacent(writes) if joins else ([write] for write in writes):
             for step in self._steps(group, spill):
                 step_size = step.rows.nbytes if step.rows is not None else 0
-                if size and size + step_size > self.batch_bytes:
+                if size and step_size > min(self.batch_bytes - size, self.batch_bytes // 4):
                     yield steps
                     steps, size = [], 0
                 steps.append(step)

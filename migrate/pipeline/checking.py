@@ -41,9 +41,7 @@ class ColumnFacts:
     def add(self, other: "ColumnFacts") -> None:
         self.nulls += other.nulls
         known = [ends for ends in (self.ends, other.ends) if ends is not None]
-        self.ends = (
-            _ends(pa.concat_arrays(known), self.type.element) if len(known) > 1 else next(iter(known), None)
-        )
+        self.ends = _ends(pa.concat_arrays(known), self.type.element) if known else None
         if self.symbols is not None and other.symbols is not None:
             self.symbols |= other.symbols
         if other.symbols is None or len(self.symbols or ()) > MAX_COUNTED_SYMBOLS:

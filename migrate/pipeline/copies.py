@@ -32,9 +32,6 @@ class Copies:
     def path_of(self, identity: object) -> Path:
         return self.folder / f"{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]}.arrows"
 
-    def has_room(self, size: int) -> bool:
-        return self.allowance is not None and size <= self.allowance.left
-
     def _take_room(self, size: int) -> bool:
         return self.allowance is not None and self.allowance.take(size)
 

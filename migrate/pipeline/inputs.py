@@ -149,8 +149,8 @@ class Input:
         if copy := self.copy_of(source_slice):
             fetch = partial(self._read, source_slice, self.fetched_columns, executor)
             return copies.read_once(source_slice.name, copy, fetch, executor, may_hold=self.is_live)
-        is_worth_holding = self.table.is_decoded and not start and copies.has_room(source_slice.size)
-        if is_worth_holding and set(columns) <= set(self.fetched_columns):
+        has_room = copies.allowance is not None and source_slice.size <= copies.allowance.left
+        if has_room and self.table.is_decoded and not start and set(columns) <= set(self.fetched_columns):
             return copies.holding(source_slice.name, self._read_ahead(source_slice, executor))
         return None
 
@@ -292,9 +292,10 @@ def total_rows(ranges: Iterable[SliceRange]) -> int | None:
     total = 0.0
     for slice_range in ranges:
         table = slice_range.input.table
-        if slice_range.rows is None and table.estimated_rows is None:
+        if slice_range.rows is not None:
+            total += slice_range.rows
+        elif table.estimated_rows is not None:
+            total += table.estimated_rows / len(table.slices)
+        else:
             return None
-        total += (
-            (table.estimated_rows or 0) / len(table.slices) if slice_range.rows is None else slice_range.rows
-        )
     return round(total)

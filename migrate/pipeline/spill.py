@@ -1,4 +1,4 @@
-"""This sorts rows by scope through local files, for slices whose rows go to many scopes."""
+"""This sorts rows by scope, through local files or in memory, for slices whose rows go to many scopes."""
 
 import secrets
 import uuid

@@ -204,8 +204,7 @@ def _measure(
 
     Those spans are right only if no value is NULL. With `weights`, the values are those of an `Outline`.
     """
-    profile = Profile(len(values), values.null_count)
-    profile.counts = None if question.has_too_many else profile.counts
+    profile = Profile(len(values), values.null_count, counts=None if question.has_too_many else Counter())
     if weights is not None:
         present = ~null_mask(values) & (weights > 0)
         profile.rows, profile.nulls = int(weights.sum()), int(weights[~present].sum())
@@ -244,9 +243,8 @@ def _measure(
     if question.spread and best.family in ("integer", "instant", "clock"):
         numbers = to_stored(array.drop_null() if array.null_count else array, best)
         if best.family == "instant":
-            profile.low, profile.high, spans, profile.counts = days_of(
-                numbers, best, MAX_COUNTED_VALUES, weights
-            )
+            days = days_of(numbers, best, MAX_COUNTED_VALUES, weights)
+            profile.low, profile.high, spans, profile.counts = days
         else:
             profile.low, profile.high = int(numbers.min()), int(numbers.max())
     if question.counts and best.family in ("integer", "text"):

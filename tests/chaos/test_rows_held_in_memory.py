@@ -63,3 +63,23 @@ def test_rejected_rows_are_counted_once(world):
     (table,) = json.loads(world.start(*loading).expect(5).output)["tables"]
     assert table["rejected"] == 3 * (1 + 40_000 // 3 % 3)
     assert world.verdict(OURS) == Verdict()
+
+
+def test_a_folder_whose_files_share_days_and_some_rows(world):
+    (world.folder / "files").mkdir()
+    files = [OURS, ticks(price=1.5, sizes=range(25, 60))]
+    for number, rows in enumerate(files):
+        world.parquet(rows, f"files/ticks_{number}")
+    loading = world.arguments("load", world.folder / "files", "--where", "size != 7")
+    crash(world, *loading, "--rate-limit", 25)
+    world.start(*loading).expect(0)
+    assert world.verdict([row for rows in files for row in rows if row.size != 7]) == Verdict()
+
+
+def test_kdb_days_that_go_to_buckets(world):
+    world.source_kind, world.partitions = "kdb", "HASH:sym:2"
+    job = scenarios.create(world)
+    crash(world, *job.arguments)
+    assert not any(world.folder.rglob("*.arrows"))
+    world.start(*job.arguments).expect(0)
+    assert world.verdict(OURS) == Verdict()

@@ -31,6 +31,7 @@ class World:
         """Without a server the target is a stage. A server is emptied, since trials share it."""
         self._forks, self.server, self.folder = forks, server, folder
         self.source_kind, self.partitions = ROUTES[route]
+        self.is_as_if_large = route in ("sorted", "held")
         self.jobs = max(jobs, 2) if route == "held" else jobs  # one job holds nothing
         self.engine = ("--engine", "OLAP")
         self.destination = ServerDestination(server) if server else StageDestination(folder / "target")
@@ -44,7 +45,7 @@ class World:
         environment = {
             f"XDG_{kind}_HOME": str(self.folder / kind.lower()) for kind in ("STATE", "DATA", "CONFIG")
         }
-        if self.source_kind in ("sorted parquet", "shuffled parquet"):
+        if self.is_as_if_large:
             environment[AS_IF_LARGE] = "1"
         return Command(self._forks, arguments, environment, trap)
 

@@ -187,3 +187,11 @@ def test_a_stage_encodes_one_partition_on_several_threads_and_keeps_its_order(on
     ddbmigrate.load({"t": pa.table({"n": numbers})}, on_stage.address, partition_by=["none"], jobs=3)
     assert len(list(on_stage.folder.glob("t/*.parquet"))) > 1
     assert np.array_equal(on_stage.rows("t")["n"], numbers)
+
+
+def test_a_column_of_documents_is_no_hash_key(scaled):
+    numbers = np.arange(3000)
+    rows = {"time": np.datetime64("2024-01-02", "s") + numbers, "body": [f"{n:02000}" for n in numbers]}
+    assert "HASH" not in layout_of(pa.table(rows))["partition"]
+    partition = layout_of(pa.table(rows | {"serial": numbers}))["partition"]
+    assert "HASH" in partition and "serial" in partition

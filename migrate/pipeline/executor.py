@@ -122,7 +122,7 @@ class Executor:
         self.pause(0)
 
     def pause(self, seconds: float) -> None:
-        if self._halted.wait(seconds):
+        if self._halted.wait(seconds) if seconds else self._halted.is_set():
             raise Interrupted("stopped")
 
     def back_off(self, fault: MigrateError, failures: int) -> None:

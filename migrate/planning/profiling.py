@@ -81,7 +81,8 @@ class TableProfile(Struct):
         self.rows += other.rows
         self.malformed += other.malformed
         for name, profile in other.profiles.items():
-            self.profiles.setdefault(name, Profile()).add(profile)
+            if self.profiles.setdefault(name, profile) is not profile:
+                self.profiles[name].add(profile)
         for name, by_slice in other.day_spans.items():
             for place, spans in by_slice.items():
                 self.day_spans.setdefault(name, {}).setdefault(place, []).extend(spans)

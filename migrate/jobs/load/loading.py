@@ -107,7 +107,7 @@ def run_loads(
             if session.journal.is_private:
                 return list(map(_as_dry_run, work)), restarted + removals
             if busy := [each for each in work if each.is_busy]:
-                tables = [_still_to_load(session, each) for each in busy]
+                tables = [_still_to_load(session, each) for each in busy if options.consent.confirm]
                 options.consent.ask(
                     Proposal(tables, removals, [text for each in work for text in each.additions])
                 )

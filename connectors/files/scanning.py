@@ -95,8 +95,8 @@ def scan(
     parts: Sequence[Part], kind: Format, context: Context, spill: Spill, keep_text: frozenset[str]
 ) -> dict[KeyPath, Scanned]:
     scanner = _Scanner(parts, kind, context, spill, keep_text)
-    # Once glibc has freed this much at once, it reuses the pages of blocks and does not clear each afresh.
-    bytes(_REUSED_BYTES)
+    if scanner.context.scanned_bytes > _REUSED_BYTES:
+        bytes(_REUSED_BYTES)  # once glibc has freed this much, it reuses the pages of smaller blocks
     tables: dict[KeyPath, Scanned] = defaultdict(Scanned, {(): Scanned()})
     each_of = map if _are_local(parts, TINY_BYTES) else in_threads
     try:
@@ -134,7 +134,7 @@ class _Scanner:
             data = _with_folder_values(piece.batch.data, part)
             if piece.rereader:  # it can be read again only as a whole, so it is a chunk of its own
                 runs += _added(chunk := Chunk(piece.table), piece, owners)
-                self._store(chunk, [data], (piece.rereader, part))
+                self._store(chunk, [data], partial(_rereader_of, piece.rereader, part))
                 continue
             key = (piece.table, data.schema.serialize().to_pybytes())
             chunk, batches = waiting.setdefault(key, (Chunk(piece.table), []))
@@ -149,10 +149,7 @@ class _Scanner:
         return runs
 
     def _store(
-        self,
-        chunk: Chunk,
-        batches: list[pa.RecordBatch],
-        origin: tuple[Callable[[], Reread], Part] | None = None,
+        self, chunk: Chunk, batches: list[pa.RecordBatch], rereader: Callable[[], Reread] | None = None
     ) -> None:
         profiler, spill, data, columns = self._profilers[chunk.table], self._spill, joined(batches), {}
         for column, values in zip(data.schema, data.columns, strict=True):
@@ -161,9 +158,8 @@ class _Scanner:
             for name, values in columns.items():
                 if (outline := short_outline_of(values)) and spill.takes_outlines(outline):
                     chunk.outlines[name] = outline
-        if origin and not spill.has_room(data.get_total_buffer_size()):
-            reread = partial(_reread, origin[0](), origin[1])
-            chunk.stored = Stored(spill.positions_of(columns), partial(_fetch_again, reread, profiler))
+        if rereader and not spill.has_room(data.get_total_buffer_size()):
+            chunk.stored = Stored(spill.positions_of(columns), partial(_fetch_again, rereader(), profiler))
         else:
             chunk.stored = spill.store(columns)
 
@@ -190,6 +186,10 @@ def _one_by_one(pieces: Iterable[tuple[int, Pending]]) -> Iterator[tuple[Owners,
 
 def _done(piece: Pending) -> Piece:
     return piece if isinstance(piece, Piece) else piece()
+
+
+def _rereader_of(rereader: Callable[[], Reread], part: Part) -> Reread:
+    return partial(_reread, rereader(), part)
 
 
 def _reread(reread: Reread, part: Part, forms: Mapping[str, Form]) -> pa.RecordBatch:

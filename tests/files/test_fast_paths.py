@@ -13,6 +13,7 @@ from ddbmigrate.connectors.files import data_file, scanning
 from ddbmigrate.connectors.files.formats import (
     bson_files,
     delimited,
+    delimited_blocks,
     documents,
     flat_bson,
     flat_json,
@@ -260,5 +261,5 @@ def test_a_block_that_arrow_parses_in_steps(tmp_path, cell, end):
     path = write(
         tmp_path / "t.csv", f"n,text{end}{''.join(f'{n},{spelt}{end}' for n in range(3000))}".encode()
     )
-    with mock.patch.object(delimited, "STEP_BYTES", 101):
+    with mock.patch.object(delimited_blocks, "STEP_BYTES", 101):
         assert read(path).values == {"n": list(range(3000)), "text": [cell] * 3000}

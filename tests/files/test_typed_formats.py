@@ -243,3 +243,14 @@ def test_hdf5_records_whose_members_need_converting_or_not(tmp_path, padding, st
         dataset = h5py.h5d.create(file.id, b"t", record, h5py.h5s.create_simple((1,)))
         dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.frombuffer(row, "V8").copy(), record)
     assert read(tmp_path / "t.h5").values == {"text": ["ab"], "number": [-2]}
+
+
+def test_a_large_orc_stripe_keeps_its_columns_in_order(tmp_path):
+    numbers = np.random.default_rng(1).random(70_020)
+    columns = {f"c{20 - n}": numbers[n : n + 70_000] for n in range(10)}
+    columns |= {"text": [f"t{n % 7}" for n in range(70_000)], "list": [[n] for n in range(70_000)]}
+    orc.write_table(pa.table(columns), tmp_path / "t.orc")
+    with opened(tmp_path / "t.orc") as source:
+        table = source.table("t")
+        found = pa.Table.from_batches(b.data for b in source.read(table, table.slices[0], list(columns)))
+    assert found.equals(pa.table(columns))

@@ -1,8 +1,9 @@
-"""ORC, a stripe at a time."""
+"""This reads ORC a stripe at a time."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import pyarrow as pa
 from pyarrow import orc
 
 from ddbmigrate.connectors.files.data_file import open_seekable
@@ -10,6 +11,11 @@ from ddbmigrate.connectors.files.formats.blocks import cheapest_column, read_by_
 from ddbmigrate.connectors.files.options import Options
 from ddbmigrate.connectors.files.pieces import Part, TypedFile
 from ddbmigrate.connectors.source import Batch
+from ddbmigrate.connectors.threads import in_threads
+
+# A smaller stripe is not worth several threads, and each would keep the memory that a larger one took.
+_SHARED_BYTES = range(4 << 20, 64 << 20)
+_MOST_BANDS = 8
 
 
 @contextmanager
@@ -19,10 +25,16 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
         names = opened.schema.names
         by_name = len(set(names)) == len(names) and not any("." in name for name in names)
 
+        is_shared = by_name and part.file.size // max(opened.nstripes, 1) in _SHARED_BYTES
+        is_shared &= isinstance(stream, pa.NativeFile)  # Others cannot be read at several places at once.
+
         def read(number: int, columns: Sequence[int], step: int = 0) -> Iterator[Batch]:
             wanted = [names[position] for position in columns]
-            stripe = opened.read_stripe(number, wanted if by_name else None)
-            yield Batch(stripe.select(wanted if by_name else columns))
+            if is_shared and len(wanted) > 1:
+                yield Batch(_in_bands(stream, number, wanted))
+            else:
+                stripe = opened.read_stripe(number, wanted if by_name else None)
+                yield Batch(stripe.select(wanted if by_name else columns))
 
         def count_rows() -> list[int]:
             column = cheapest_column(opened.schema)
@@ -31,3 +43,12 @@ def open_typed(part: Part, options: Options) -> Iterator[TypedFile]:
 
         size = max(part.file.size, 8 * opened.nrows * len(names))
         yield read_by_block(opened.schema, part.once(count_rows), size, read)
+
+
+def _in_bands(stream: pa.NativeFile, number: int, names: Sequence[str]) -> pa.RecordBatch:
+    """Decode a stripe a few columns at a time, so that spare threads can take some."""
+    count = min(len(names), _MOST_BANDS)
+    bands = list(in_threads(lambda n: orc.ORCFile(stream).read_stripe(number, names[n::count]), range(count)))
+    found = {field.name: (field, band[field.name]) for band in bands for field in band.schema}
+    fields, columns = zip(*map(found.__getitem__, names), strict=True)
+    return pa.RecordBatch.from_arrays(list(columns), schema=pa.schema(fields))

@@ -55,9 +55,8 @@ class Change(Struct, frozen=True):
     slices: Sequence[SliceRead] = ()
     scopes: Mapping[Key | None, ScopeEdit] = {}
     positions: Mapping[SourceKey, Position] = {}
-    taken_over: Mapping[
-        int, int
-    ] = {}  # by the id of a finished write, how many of its rows are still its own
+    taken_over: Mapping[int, int] = {}  # by the id of a finished write, how many rows are still its own
+    filtered: Mapping[int, int] = {}  # by a slice record's id, its rows that pass to one with another filter
     may_lose: int = 0  # how many rows may go with none to take their place, by the user's decision
     max_rejects: int | None = None
 
@@ -100,6 +99,8 @@ def enqueue(journal: TableJournal, change: Change, *, durable: bool = False) -> 
             journal.save_source(source, record) if record else journal.remove_source(source)
         remove_slices(journal, change.forget)
         save_written(journal, change.taken_over)
+        for slice_id, rows in change.filtered.items():
+            count_rows(journal, slice_id, Tally(filtered=rows))
         for slice_id in change.reread:
             withdraw_rejects(journal, slice_id)
         check_reject_limit(journal, sum(read.tally.rejected for read in change.slices), change.max_rejects)

@@ -137,14 +137,18 @@ class TableState(Struct, frozen=True, eq=False, dict=True):
         """Map each write of another source, of which these have since upserted rows, to the
         rows left of it.
         """
-        theirs = {record.id: record for record in self.slices if record.source_key not in own}
+        theirs = [record for record in self.slices if record.source_key not in own]
         if not theirs or self.unfinished:
             return {}
-        excess = self.rows_of(theirs.values())
+        excess = self.rows_of(theirs)
         excess.subtract({key: n - self.scope(key).foreign for key, n in self.rows_of_others(own).items()})
-        left = {}
-        for write in self.writes:
-            if write.slice_id in theirs and (rows := min(excess[write.key], write.written)) > 0:
+        return self.reduced_writes(theirs, excess)
+
+    def reduced_writes(self, records: Collection[SliceRecord], by: Counter[Key | None]) -> dict[int, int]:
+        """Take rows off these slices' writes in each scope, and map each such write to the rows left."""
+        ids, excess, left = {record.id for record in records}, by.copy(), {}
+        for write in self.writes if ids else ():
+            if write.slice_id in ids and (rows := min(excess[write.key], write.written)) > 0:
                 left[write.id] = write.written - rows
                 excess[write.key] -= rows
         return left

@@ -114,12 +114,17 @@ def is_adopting(request: TableRequest, state: TableState) -> bool:
 
 
 def is_appending_again(request: TableRequest, state: TableState) -> bool:
-    """Tell whether this is an append of a live source that the table has had before, with the same filter."""
-    had = {(record.source_key, record.asked) for record in state.slices}
+    """Tell whether this is an append of a live source that the table has had before.
+
+    A large table that grows by a new filter is not compared, so that it can be streamed.
+    """
+    filters = {source.place: (None, source.where) for source in request.inputs}
+    own = state.slices_of(filters)
+    had = {r.source_key for r in own if not request.is_streamed or r.asked in filters[r.source_key]}
     is_done = state.record is not None and state.record.phase == "done"
     is_append = request.mode == "append" and request.is_live and not request.is_syncing
     is_append &= not request.inputs[0].table.partition_column  # for those, only a sync lists new partitions
-    return is_append and is_done and all((source.place, source.where) in had for source in request.inputs)
+    return is_append and is_done and had == filters.keys()
 
 
 def check_belongs(request: TableRequest, state: TableState, target: Target) -> None:
@@ -128,7 +133,7 @@ def check_belongs(request: TableRequest, state: TableState, target: Target) -> N
     if existing is None:
         if record and record.was_made:
             problem = "the journal says that it was loaded, but it no longer exists"
-            remedy = "Load it anew with `ddbmigrate load --restart`."
+            remedy = "Load it anew with `ddbmigrate load --restart`, for this table alone."
             raise StateError(problem, place_of(target, record.design), remedy)
         return
     where = place_of(target, existing)
@@ -138,7 +143,8 @@ def check_belongs(request: TableRequest, state: TableState, target: Target) -> N
         return
     if record and not {(c.name, c.type) for c in record.design.columns} <= set(existing.types.items()):
         problem = "its columns are not those that were loaded: someone altered or replaced it"
-        raise StateError(problem, where, "Load it anew with --restart, or with --mode overwrite.")
+        remedy = "Load this table alone anew with --restart, or with --mode overwrite."
+        raise StateError(problem, where, remedy)
     if request.mode != "create":
         return
     if record is None or not record.made_by_us:

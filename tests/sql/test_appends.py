@@ -195,3 +195,54 @@ def test_another_append_keeps_the_values_of_a_dropped_column(new_database, on_st
     rows = on_stage.bag("orders", "id", "qty")
     assert [rows[n, n] for n in range(1, 21)] == [1] * 20 and rows[21, None] == 1
     assert rows.total() == 22  # one of the two changed rows cannot be matched, and is added
+
+
+@pytest.mark.parametrize("how", ["append", "sync"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(None, "qty > 10"), ("qty > 5", "qty > 10"), ("qty > 10", "qty > 5"), ("qty > 10", None)],
+)
+def test_overlapping_filters_miss_no_new_row_and_cost_others_none(new_database, on_stage, first, second, how):
+    theirs, ours = (
+        create_orders(new_database("mysql"), 5, key=""),
+        create_orders(new_database("mysql"), key=""),
+    )
+    theirs.run("UPDATE orders SET id = -id, changed = '2023-01-01'")
+    ddbmigrate.load(theirs.address, on_stage.address)
+    places = ours.address, on_stage.address
+    ddbmigrate.load(*places, mode="append", where=first)
+    for new in (21, 22):
+        ours.run(f"INSERT INTO orders VALUES ({new}, '2024-01-01', {new}, now())")
+        if how == "sync" and new == 22:
+            synced(ours.address, on_stage, where=second, reconcile=True)
+        else:
+            ddbmigrate.load(*places, mode="append", where=second)
+        assert on_stage.bag("orders", "id")[new] == 1
+        assert ddbmigrate.status(on_stage.address).tables[0].loaded == on_stage.rows("orders").num_rows
+    ddbmigrate.load(*places, mode="append")
+    synced(ours.address, on_stage, reconcile=True)
+    assert on_stage.values("orders", "id") == [*range(-5, 0), *range(1, 23)]
+
+
+def test_a_large_table_that_grows_by_a_filter_says_what_was_not_compared(large, on_stage):
+    places, options = (
+        (large.address, on_stage.address),
+        {"table": "trades", "mode": "append", "spill_limit": LIMIT},
+    )
+    ddbmigrate.load(*places, where="id <= 100", **options)
+    (table,) = ddbmigrate.load(*places, **options).tables
+    assert "the rows of earlier filters were loaded before" in " ".join(table.plan.notes)
+    assert on_stage.values("trades", "id") == list(range(1, ROWS + 1))
+
+
+def test_a_restart_asks_before_it_removes_rows_that_the_database_may_have_lost(new_database, destination):
+    database = create_orders(new_database("mysql"))
+    places = database.address, destination.address
+    ddbmigrate.load(*places)
+    database.run("DELETE FROM orders WHERE id = 20")
+    with pytest.raises(ddbmigrate.UsageError, match="rows that the source has lost"):
+        ddbmigrate.load(*places, restart=True)
+    assert destination.values("orders", "id") == list(range(1, 21))
+    destination.empty("orders")
+    ddbmigrate.load(*places, restart=True)
+    assert destination.values("orders", "id") == list(range(1, 20))

@@ -65,8 +65,10 @@ def _loaded_table(session: Session, outcome: Loaded, dry_run: bool) -> LoadedTab
     planned.notes.extend(
         [*outcome.notes, *(loss.describe() for loss in outcome.losses if loss.fate != "removed")]
     )
-    if load.request.is_live and not (load.slices.new or rows > 0 or outcome.compared):
-        planned.notes.append("it was loaded before; `ddbmigrate sync` brings over what has changed since")
+    is_widened = any(each.where != each.input.where for each in load.slices.new)  # by another filter
+    if load.request.is_live and not outcome.compared and (is_widened or not (load.slices.new or rows > 0)):
+        what = "the rows of earlier filters were" if is_widened else "it was"
+        planned.notes.append(f"{what} loaded before; `ddbmigrate sync` brings over what has changed since")
     shows_script = dry_run and not load.state.existing
     return LoadedTable(
         load.name,

@@ -2,6 +2,7 @@
 range's rows are.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 
@@ -57,10 +58,17 @@ def reconciled(
         source.to_append(whole, record) if whole in appended else _slice_read(source, whole, record, work)
         for whole, record in records.items()
     ]
+    reduced = _overlap(comparison, reads, work, change.forget)
+    shared, filtered = Counter[Key | None](), Counter[int]()
+    for write in (write for write in comparison.load.state.writes if write.id in reduced):
+        shared[write.key] += write.written - reduced[write.id]
+        filtered[write.slice_id or 0] += write.written - reduced[write.id]
     change = structs.replace(
         change,
         slices=reads,
-        scopes={**change.scopes, **_scope_edits(comparison, going, work, change.forget)},
+        scopes={**change.scopes, **_scope_edits(comparison, going, work, change.forget, shared)},
+        taken_over={**change.taken_over, **reduced},
+        filtered=filtered,
         may_lose=_may_lose(comparison, going),
     )
     return Reconciled(
@@ -111,14 +119,40 @@ def _may_lose(comparison: Comparison, going: Going) -> int:
     return orphans + comparison.corrected - len(np.unique(numbers[numbers >= 0]))
 
 
+def _overlap(
+    comparison: Comparison,
+    reads: Sequence[SliceRead],
+    work: Mapping[Key | None, _ScopeWork],
+    forgotten: Collection[int],
+) -> dict[int, int]:
+    """Map each write under an overlapping filter to its rows, less those that the new records count.
+
+    Counted twice, those rows would crowd the rows of others out of the journal, and a sync would remove them.
+    """
+    load, state = comparison.load, comparison.load.state
+    places = {read.record.place for read in reads if read.record.filter == read.record.asked}
+    staying = [record for record in load.own_records if record.id not in forgotten]
+    if not (overlapping := [record for record in staying if record.place in places]):
+        return {}
+    excess = state.rows_of(staying) + state.rows_of_others(load.request.own_sources)
+    for read in reads:
+        excess.update(read.present)
+    excess.update({key: each.removed for key, each in work.items()})
+    return state.reduced_writes(overlapping, excess - Counter(comparison.differ.target.counts))
+
+
 def _scope_edits(
-    comparison: Comparison, going: Going, work: Mapping[Key | None, _ScopeWork], forgotten: Collection[int]
+    comparison: Comparison,
+    going: Going,
+    work: Mapping[Key | None, _ScopeWork],
+    forgotten: Collection[int],
+    shared: Counter[Key | None],
 ) -> dict[Key | None, ScopeEdit]:
     """Return what the journal must say of each scope that was read."""
     load, state, edits = comparison.load, comparison.load.state, {}
     # Where rows merge, the journal counts more for a slice than the target has.
     staying = [] if load.plan.design.merge_key or not comparison.diffs else state.slices
-    remaining = state.rows_of([record for record in staying if record.id not in forgotten])
+    remaining = state.rows_of([record for record in staying if record.id not in forgotten]) - shared
     for key, diff in comparison.diffs.items():
         rows, scope = comparison.differ.target.counts.get(key, 0), state.scope(key)
         unmatched, repeats, removal = rows - diff.old_rows, 0, None

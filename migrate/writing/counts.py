@@ -76,7 +76,7 @@ def _disagreement(
     if len(wrong) > _SHOWN_SCOPES:
         lines.append(f"  and {len(wrong) - _SHOWN_SCOPES:,} more")
     if emptied:
-        cause, remedy = "it was emptied", "Load it anew with --restart."
+        cause, remedy = "it was emptied", "Load it anew with --restart, for this table alone."
     elif all(rows > expected for rows, expected in wrong.values()):
         cause = "someone else has written to it"
         remedy = (

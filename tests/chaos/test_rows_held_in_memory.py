@@ -83,3 +83,21 @@ def test_kdb_days_that_go_to_buckets(world):
     assert not any(world.folder.rglob("*.arrows"))
     world.start(*job.arguments).expect(0)
     assert world.verdict(OURS) == Verdict()
+
+
+@pytest.mark.parametrize("way_on", ["restore", "--keep-deleted", "--mirror-deletions"])
+def test_a_file_that_is_gone_with_rows_left_to_write_stops_the_load(world, way_on):
+    (folder := world.folder / "files").mkdir()
+    more = ticks(price=7.25)
+    world.parquet(more, "a").rename(first := folder / "part_1.parquet")
+    world.parquet(OURS, "b").rename(folder / "part_2.parquet")
+    crash(world, *world.arguments("load", folder, "--rate-limit", 25))
+    first.rename(aside := world.folder / "aside")
+    assert "only part of part_1.parquet" in world.run("load", folder, expect=1).output
+    if way_on == "restore":
+        aside.rename(first)
+    else:
+        world.run("sync", folder, "--settle", 0, way_on, "--yes")
+    world.run("load", folder)
+    assert world.verdict(OURS + more if way_on == "restore" else OURS).lost == 0
+    assert way_on != "--mirror-deletions" or world.verdict(OURS) == Verdict()

@@ -7,7 +7,7 @@ import pytest
 import ddbmigrate
 from tests.destinations import command
 from tests.second_day.cases import fill, held, load, numbers_in, sync, verify
-from tests.second_day.sources import TABLE, Files, Kdb
+from tests.second_day.sources import TABLE, Files, Kdb, new_row
 
 
 def shrink(source):
@@ -131,3 +131,30 @@ def test_a_load_leaves_the_rows_of_a_vanished_file_even_where_a_sync_mirrors(tmp
     fill(source, 10)
     load(source, on_stage)
     assert len(held(on_stage)) == 80
+
+
+def test_a_restart_asks_before_it_removes_rows_that_a_sync_holds_back(source, on_stage):
+    fill(source, 1, 4)
+    sync(source, on_stage)
+    history, name = numbers_in(source), source.name_for(1)
+    source.write(
+        name, [*source.slices[name][5:], *(new_row(n, source.day_of(name, n)) for n in range(150, 160))]
+    )
+    assert sync(source, on_stage).exit_code == 3
+    with pytest.raises(ddbmigrate.UsageError, match="rows that the source has lost"):
+        load(source, on_stage, restart=True)
+    assert held(on_stage) == history
+
+
+def test_a_repair_under_a_narrower_filter_costs_others_no_row(tmp_path, on_stage):
+    def put(name, numbers):
+        (path := tmp_path / f"{name}.csv").write_text("n\n" + "".join(f"{n}\n" for n in numbers))
+        return path, on_stage.address
+
+    options = {"as_name": TABLE, "mode": "append"}
+    ddbmigrate.load(*put("theirs", range(-5, 0)), **options)
+    ddbmigrate.load(*(ours := put("ours", range(20))), **options)
+    on_stage.delete(TABLE, on_stage.position(TABLE, n=15))
+    ddbmigrate.verify(*ours, as_name=TABLE, where="n >= 10", repair=True, yes=True)
+    assert ddbmigrate.verify(*ours, as_name=TABLE, repair=True, yes=True).tables[0].of_others == 5
+    assert held(on_stage) == list(range(-5, 20))

@@ -1,6 +1,6 @@
 """An overwrite with a filter replaces the rows that match it. A restart removes all that was loaded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import structs
 
@@ -97,10 +97,11 @@ def restart(
     states, removals, unasked = [], [], []
     for request, state in (locate(session, *pair) for pair in look_up(session, requests)):
         if state.record and state.existing:
-            place, is_ours = place_of(target, state.existing), state.record.made_by_us
+            design, is_ours = state.existing, state.record.made_by_us
             state = recover(target, executor, state, before_repair=True)
             state = put_back_saved_rows(target, executor, state, ask=consent.ask_to_remove)
-            others = _rows_of_others(session, request, state)
+            place, counts = place_of(target, design), target_counts(target, executor, design)
+            others = _rows_of_others(request, state, counts)
             if others and not is_ours:
                 raise StateError(
                     f"its partitions hold {counted(others, 'row')} of others, which a restart would remove",
@@ -110,8 +111,10 @@ def restart(
             removals.append(f"{place}: what earlier runs loaded")
             if others:
                 unasked.append(f"{place}: {counted(others, 'row')} that this migration did not write")
-            if _holds_unselected_rows(request, state):
+            if counts and _holds_unselected_rows(request, state):
                 unasked.append(f"{place}: rows loaded earlier that this command would not load again")
+            elif counts and _may_hold_lost_rows(request, state):
+                unasked.append(f"{place}: any rows that the source has lost since they were loaded")
         states.append(state)
     if not is_dry:
         consent.ask_to_remove(unasked)
@@ -120,13 +123,10 @@ def restart(
     return removals, {state.journal.name for state in states if state.record and state.record.made_by_us}
 
 
-def _rows_of_others(session: Session, request: TableRequest, state: TableState) -> int:
+def _rows_of_others(request: TableRequest, state: TableState, counts: Mapping[Key | None, int]) -> int:
     """Count the rows that a restart would remove and that this source's loads did not write."""
-    assert state.record and state.existing
-    counts, written = (
-        target_counts(session.target, session.executor, state.existing),
-        removal.written_scopes(state),
-    )
+    assert state.record
+    written = removal.written_scopes(state)
     others = state.rows_of([r for r in state.slices if r.source_key not in request.own_sources]).total()
     for key, rows in counts.items():
         if state.record.made_by_us or key in written:
@@ -144,3 +144,10 @@ def _holds_unselected_rows(request: TableRequest, state: TableState) -> bool:
     own = [record for record in state.slices_of(request.own_sources) if state.written[record.id]]
     has_shrunk = any(rows[r.place] < (r.rows or 0) for r in own if r.place in rows)
     return bool(own) and (state.is_keeping or has_shrunk or read_again_by(request, ranges, own) != own)
+
+
+def _may_hold_lost_rows(request: TableRequest, state: TableState) -> bool:
+    """Tell whether the last sync stopped, or a database, which shows no sign of its deletions, was loaded."""
+    is_done = state.record is not None and state.record.phase == "done"
+    positions = state.journal.positions().values()
+    return any(each.error for each in positions) or (request.is_live and (is_done or bool(positions)))

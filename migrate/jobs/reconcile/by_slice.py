@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from ddbmigrate.connectors.source import Watchable
 from ddbmigrate.jobs.reconcile.comparison import Comparison
 from ddbmigrate.jobs.reconcile.copies import copy_left_out
 from ddbmigrate.jobs.reconcile.edits import reconciled
@@ -49,12 +50,8 @@ def compare_slices(
     fate = loss_rules.fate_of(losses)
     if not (request.is_syncing or request.mode == "upsert"):
         _check_only_adds(comparison, sorting.replacements)
-    if fate == "held" and not request.is_syncing:
-        raise StateError(
-            "an interrupted run has left rows that the source no longer has",
-            f"table {load.name}",
-            "`ddbmigrate sync` finishes its work, and asks what is to become of those rows.",
-        )
+    if not request.is_syncing:
+        _check_nothing_is_left(sorting, decision, fate)
     if fate == "held":
         comparison.going(fate)  # stops where old forms could never be told from the rows of others
         sorting.hold(compared.losing())
@@ -77,6 +74,26 @@ def _check_is_not_narrower(sorting: Sorting, decision: Decision) -> None:
             "Use the earlier address. If the source has really moved and lost them, --yes removes"
             " their rows.",
         )
+
+
+def _check_nothing_is_left(sorting: Sorting, decision: Decision, fate: Fate) -> None:
+    """Stop a load that cannot finish an interrupted one, since the source has lost rows meanwhile."""
+    can_sync = isinstance(sorting.load.request.inputs[0].source, Watchable)
+    cut_short = _cut_short(sorting) if can_sync and decision.choice != "keep" else []
+    if cut_short or fate == "held":
+        left = f"only part of {listed(cut_short)}, which" if cut_short else "rows that"
+        raise StateError(
+            f"an interrupted run has left {left} the source no longer has",
+            f"table {sorting.load.name}",
+            "Restore the source, and run this again. Otherwise `ddbmigrate sync` finishes the work, and asks"
+            " what is to become of those rows.",
+        )
+
+
+def _cut_short(sorting: Sorting) -> list[str]:
+    """Name the vanished slices that an interrupted run had begun to write."""
+    unfinished = sorting.load.state.unfinished
+    return _names([record for record in sorting.gone if record.id in unfinished or record.details.is_unsure])
 
 
 def _check_only_adds(comparison: Comparison, replacements: Sequence[Replacement]) -> None:
@@ -157,4 +174,6 @@ def _notes(sorting: Sorting, compared: SomeSlices, decision: Decision) -> list[s
     if sorting.gone and not sorting.load.request.is_syncing and decision.choice != "keep":
         names = listed(_names(sorting.gone))
         notes.append(f"no longer in the source: {names}; rows that were loaded from there stay")
+        if cut_short := _cut_short(sorting):
+            notes.append(f"an interrupted run has left only part of {listed(cut_short)} in the table")
     return notes

@@ -144,6 +144,26 @@ def test_an_interrupted_copy_continues(staged, on_stage, put, monkeypatch, rows)
     assert (on_stage.values("t", "id"), files_left()) == ([1, 2, 3, 4], [])
 
 
+def test_a_copy_says_that_a_removed_file_was_loaded_in_part(staged, on_stage, put, monkeypatch):
+    put("a.csv", "".join(f"{n},c{n}\n" for n in range(40)))
+    staged(f"{TABLE} PARTITIONED BY (code)")
+    commit = Coordinator.commit
+
+    def stop(self, *written):
+        commit(self, *written)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(Coordinator, "commit", stop)
+        patch.setattr("ddbmigrate.jobs.load.routes.CHECKED_WHOLE_BYTES", 0)  # sorted in memory
+        staged(f"COPY INTO t {CSV}", jobs=2)
+    loaded = on_stage.values("t", "id")
+    staged("REMOVE USER VOLUME FILE 'a.csv'")
+    put("b.csv", "100,x\n")
+    assert "only part of a.csv" in " ".join(staged(f"COPY INTO t {CSV}").statements[0].notes)
+    assert 0 < len(loaded) < 40 and on_stage.values("t", "id") == [*loaded, 100]
+
+
 def test_a_failed_overwrite_leaves_the_rows(run, destination, put):
     put("a.csv", "1,x\n")
     put("b.csv", "two,y\n")

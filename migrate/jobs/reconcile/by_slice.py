@@ -26,6 +26,7 @@ from ddbmigrate.planning.continuity import check_moved_rows
 from ddbmigrate.session import Session
 
 ALREADY_THERE = "the table already has rows of"
+PARTLY_THERE = "an interrupted run has left only part of"
 
 
 def compare_slices(
@@ -175,5 +176,5 @@ def _notes(sorting: Sorting, compared: SomeSlices, decision: Decision) -> list[s
         names = listed(_names(sorting.gone))
         notes.append(f"no longer in the source: {names}; rows that were loaded from there stay")
         if cut_short := _cut_short(sorting):
-            notes.append(f"an interrupted run has left only part of {listed(cut_short)} in the table")
+            notes.append(f"{PARTLY_THERE} {listed(cut_short)} in the table")
     return notes

@@ -9,7 +9,7 @@ from ddbmigrate.jobs.audit import audit_tables
 from ddbmigrate.jobs.consent import Consent
 from ddbmigrate.jobs.load.job import load_source
 from ddbmigrate.jobs.load.loading import LoadOptions
-from ddbmigrate.jobs.reconcile.by_slice import ALREADY_THERE
+from ddbmigrate.jobs.reconcile.by_slice import ALREADY_THERE, PARTLY_THERE
 from ddbmigrate.jobs.sql import history, table_statements
 from ddbmigrate.jobs.sql.copy_source import CopySource
 from ddbmigrate.jobs.sql.engine import sql_text
@@ -235,7 +235,7 @@ class _Copying:
         (table,) = result.tables
         notes = [
             *self.notes,
-            *(note for note in table.plan.notes if ALREADY_THERE in note),
+            *(note for note in table.plan.notes if note.startswith((ALREADY_THERE, PARTLY_THERE))),
             *(finding.describe() for finding in table.findings),
         ]
         if rejected := sum(entry.record.rejected for entry in recorded.values()):

@@ -38,6 +38,7 @@ class _Link:
     """A link carries one attempt's calls to the calling process, through two queues on the scheduler."""
 
     def __init__(self, channel: str, number: int) -> None:
+        self.users = 0  # the objects that make their calls through it
         self._number = number
         self._attempt = f"{channel}-{uuid.uuid4().hex}"
         self._requests = Queue(channel, get_client())
@@ -72,6 +73,7 @@ class _Link:
 class _Proxy:
     def __init__(self, link: _Link, number: int) -> None:
         self._link, self._number = link, number
+        link.users += 1
 
     def __getattr__(self, method: str) -> Any:
         return partial(self._link.call, "method", self._number, method)
@@ -121,12 +123,15 @@ class _PhaseCache:
         if kind != "shared":
             return _RemoteExecutor(link, number) if kind == "executor" else _Proxy(link, number)
         with self._lock:
-            if number not in self._objects:
-                found = unpack(link.call("shared", number), partial(self.resolve, link))
+            if number in self._objects:
+                return self._objects[number]
+            users = link.users
+            found = unpack(link.call("shared", number), partial(self.resolve, link))
+            if link.users == users:  # or it would be of no use once this task's link is closed
                 self._objects[number] = found
-                if hasattr(found, "close"):
-                    self.opened.callback(found.close)
-            return self._objects[number]
+            if hasattr(found, "close"):
+                self.opened.callback(found.close)
+            return found
 
 
 _caches: dict[str, _PhaseCache] = {}

@@ -14,3 +14,11 @@ def test_a_stream_is_of_one_moment(dask, new_database, on_stage, route):  # noqa
     options = {"cluster": dask.address, "spill_limit": LIMIT, "rate_limit": 100_000, "progress": watcher}
     assert ddbmigrate.load(database.address, on_stage.address, table="trades", **options).notes == []
     assert on_stage.values("trades", "id") == list(range(1, 6001))
+
+
+def test_a_rate_limit_serves_a_workers_later_tasks_too(dask, new_database, on_stage):  # noqa: F811
+    database = trades(new_database("postgresql"), 6000)
+    ddbmigrate.load(
+        database.address, on_stage.address, table="trades", cluster=dask.address, rate_limit=50_000
+    )
+    assert on_stage.values("trades", "id") == list(range(1, 6001))

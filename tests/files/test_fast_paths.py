@@ -145,6 +145,14 @@ def test_keys_with_the_same_column_name_keep_their_columns_in_every_block(tmp_pa
     assert found == {"a.b": [1, 2, None, 3], "a.b_2": ["x", "y", "z", None], "f4": [5, 6, None, None]}
 
 
+def test_keys_that_could_swap_their_columns_between_files_stop_the_run(tmp_path):
+    write(tmp_path / "t_1.jsonl", '{"a.b": 1, "a": {"b": 2}}\n')
+    write(tmp_path / "t_2.jsonl", '{"a": {"b": 4}, "a.b": 3}\n')
+    with pytest.raises(SourceError, match=r"t_2.jsonl.*\['a', 'b'\] and \['a.b'\]"):
+        read(tmp_path)
+    assert read(tmp_path, nested="json").values["a.b"] == [1, 3]
+
+
 def typed_outcome(path):
     try:
         found = read(path)

@@ -43,6 +43,10 @@ def may_be_flat(block: bytes, context: Context) -> bool:
     return len(block) >= MIN_FLAT_BYTES and context.options.rows is None and not context.child_paths
 
 
+class _SameName(Exception):
+    """Two keys would get one column name, and which of them keeps it would depend on their order."""
+
+
 class KeyNames:
     """This gives each key of a file one column name, even where two keys such as `a.b` would get the same."""
 
@@ -54,9 +58,19 @@ class KeyNames:
         """Name columns, which are given by their whole path of keys, or by name if they link tables."""
         known = self._tables[table]
         if new := [each for each in columns if each not in known]:
-            wanted = (each if isinstance(each, str) else ".".join(each[len(table) :]) for each in new)
+            wanted = [each if isinstance(each, str) else ".".join(each[len(table) :]) for each in new]
+            self._check_order(table, [*known, *new])
             known |= zip(new, unique_names([*known.values(), *wanted])[len(known) :], strict=True)
         return [known[each] for each in columns]
+
+    def _check_order(self, table: KeyPath, columns: Sequence[KeyPath | str]) -> None:
+        """Stop unless the least nested of like keys comes first, or two files could swap their columns."""
+        last: dict[str, KeyPath] = {}
+        for path in (each for each in columns if not isinstance(each, str)):
+            name = ".".join(path[len(table) :])
+            if (len(other := last.get(name, ())), other) > (len(path), path):
+                raise _SameName(f"the keys {list(other)} and {list(path)} would both make the column {name}")
+            last[name] = path
 
     def flat(self, keys: Iterable[str]) -> list[str]:
         return self.of((), [ROW_ID, *((key,) for key in keys)])
@@ -88,6 +102,8 @@ def pieces_of(
                 sampler.sample(with_children=False),
                 sampler.sample(with_children=True),
             )
+    except _SameName as error:
+        raise SourceError(str(error), file.name, "Rename one, or use --option nested=json.") from None
     except RecursionError:
         raise SourceError(
             f"values are nested over {MAX_DEPTH} deep", file.name, "Flatten the file."

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from itertools import chain, count
+from itertools import count
 
 from msgspec import Struct
 
@@ -167,9 +167,9 @@ def _make_tables(target: Target, executor: Executor, pending: _Pending) -> dict[
         with database.transaction(durable=True):
             for table in new:
                 table.journal.set_phase("creating")
-    filled = {table for table in new if _gets_rows(table, chain.from_iterable(pending[table].values()))}
-    for some, awaits_rows in ((filled, True), (new - filled, False)):
-        _create(target, executor, [table.plan.design for table in pending if table in some], awaits_rows)
+    for awaits_rows in (True, False):
+        some = [t for t in pending if t in new and awaits_rows == _has_spilled_rows(pending[t])]
+        _create(target, executor, [table.plan.design for table in some], awaits_rows)
     designs, schemes = {}, dict[str, Scheme]()
     for table, scopes in pending.items():
         design = table.plan.design
@@ -190,12 +190,8 @@ def _make_tables(target: Target, executor: Executor, pending: _Pending) -> dict[
     return designs
 
 
-def _gets_rows(table: TableWrite, writes: Iterable[PendingWrite]) -> bool:
-    """Tell whether the writes are certain to leave a row in the table."""
-    settings = table.plan.settings
-    may_reject = settings.reject or any(rule.reject for rule in settings.rules.values())
-    whole = {id_ for id_, each in table.ranges.items() if each.rows and not (each.where or may_reject)}
-    return any(write.blocks or write.slice_id in whole for write in writes)
+def _has_spilled_rows(scopes: Mapping[Key | None, Sequence[PendingWrite]]) -> bool:
+    return any(write.blocks for writes in scopes.values() for write in writes)
 
 
 def _create(target: Target, executor: Executor, designs: list[TableDesign], awaits_rows: bool) -> None:

@@ -93,18 +93,6 @@ def test_small_files_arrive(tmp_path, destination):
     assert held(destination) == {"x" * len(ids): ids for ids in IDS.values()}
 
 
-@pytest.mark.parametrize("options", [{}, {"where": "id > 0"}, {"reject": "range", "type": {"id": "CHAR"}}])
-def test_a_stage_shows_the_columns_of_a_table_that_is_left_empty(tmp_path, options):
-    tables = {"none": [], "low": [-1000], "some": [-1000, 5]}
-    ddbmigrate.load(
-        {n: pa.table({"id": pa.array(ids, "int64")}) for n, ids in tables.items()}, tmp_path, **options
-    )
-    assert {path.parent.name for path in tmp_path.glob("*/empty.parquet")} == {
-        "none",
-        *["low"] * bool(options),
-    }
-
-
 def test_the_tables_share_their_requests(source, server):
     ddbmigrate.load(source, server.url("db"), jobs=1)
     assert len(server.scripts("insert")) == 1

@@ -40,3 +40,4 @@ def bucket():
         endpoint = "http://{}:{}".format(*server.get_host_and_port())
         yield {"endpoint": endpoint, "access_key": "id", "secret_key": "hunter2", "region": "us-east-1"}
         server.stop()
+        backend.reset()  # a worker that comes back to this package sets the fixture up again

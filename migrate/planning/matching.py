@@ -34,7 +34,7 @@ class SliceMatch(Struct, frozen=True):
 
 
 def match_slices(request: TableRequest, state: TableState) -> SliceMatch:
-    rereading = _rereading(request, state)
+    rereading, is_upsert = _rereading(request, state), request.mode == "upsert" and not request.is_syncing
     records: dict[Place, list[SliceRecord]] = {}
     for record in state.slices:
         records.setdefault(record.place, []).append(record)
@@ -48,6 +48,8 @@ def match_slices(request: TableRequest, state: TableState) -> SliceMatch:
         earlier = [] if rereading == "all" else [record for record in recorded if record not in stale]
         outdated += stale
         known |= {record.id: SliceRange(whole.input, whole.slice, record.filter) for record in earlier}
+        if is_upsert and whole.input.is_live:  # also the rows that other filters took
+            earlier = [record for record in earlier if record.asked == whole.where]
         if not any(record.asked in (None, whole.where) for record in earlier):
             new.append(replace(whole, where=_remaining_filter(earlier, whole.input)) if earlier else whole)
     unlisted = [record for found in records.values() for record in found]

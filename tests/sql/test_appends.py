@@ -246,3 +246,15 @@ def test_a_restart_asks_before_it_removes_rows_that_the_database_may_have_lost(n
     destination.empty("orders")
     ddbmigrate.load(*places, restart=True)
     assert destination.values("orders", "id") == list(range(1, 20))
+
+
+@pytest.mark.parametrize("limit", [None, LIMIT])
+@pytest.mark.parametrize("first", [None, "id <= 3000"])
+def test_an_upsert_also_writes_the_rows_that_another_filter_took(new_database, on_stage, first, limit):
+    database = trades(new_database("mysql"), 4000)
+    places, options = (database.address, on_stage.address), {"table": "trades", "spill_limit": limit}
+    ddbmigrate.load(*places, where=first, engine="PKEY", partition_by="none", **options)
+    for qty in (0, 1):
+        database.run(f"UPDATE trades SET qty = {qty} WHERE id = 2500")
+        assert ddbmigrate.load(*places, mode="upsert", where="id > 2000", **options).rows == 2000
+        assert_same(database, on_stage, "trades", COLUMNS)

@@ -258,3 +258,26 @@ def test_an_upsert_also_writes_the_rows_that_another_filter_took(new_database, o
         database.run(f"UPDATE trades SET qty = {qty} WHERE id = 2500")
         assert ddbmigrate.load(*places, mode="upsert", where="id > 2000", **options).rows == 2000
         assert_same(database, on_stage, "trades", COLUMNS)
+
+
+@pytest.mark.parametrize("limit", [None, LIMIT])
+@pytest.mark.parametrize("where", ["day >= '2024-01-04'", "qty >= 3000"])  # whole partitions, and not
+@pytest.mark.parametrize("how", ["append", "sync", "repair"])
+def test_a_row_that_moves_into_the_filter_is_not_doubled(new_database, on_stage, how, where, limit):
+    database = trades(new_database("mysql"), 4000)
+    places, options = (database.address, on_stage.address), {"table": "trades", "spill_limit": limit}
+    ddbmigrate.load(*places, engine="OLAP", partition_by="DATE:day", **options)
+    database.run(
+        """UPDATE trades SET day = '2024-01-04', qty = 9000 WHERE id = 5;
+        UPDATE trades SET qty = 9001 WHERE id = 1500"""
+    )
+    if how == "append":
+        assert ddbmigrate.load(*places, mode="append", where=where, **options).rows == 0
+    elif how == "sync":
+        assert ddbmigrate.sync(*places, where=where, **options).exit_code == 0
+    else:
+        assert ddbmigrate.verify(*places, repair=True, where=where, **options).equal
+    assert on_stage.values("trades", "id") == list(range(1, 4001))
+    assert on_stage.bag("trades", "id", "qty")[5, 5 if how == "append" else 9000] == 1
+    assert ddbmigrate.sync(*places, **options).exit_code == 0
+    assert_same(database, on_stage, "trades", COLUMNS)

@@ -23,8 +23,8 @@ from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import MAX_EXAMPLES
 from ddbmigrate.pipeline.inputs import SliceRange, are_small
-from ddbmigrate.pipeline.multisets import hashes_of, masked
-from ddbmigrate.pipeline.spill import rows_in
+from ddbmigrate.pipeline.multisets import count_rows, hashes_of, masked, only
+from ddbmigrate.pipeline.spill import SpillBlock, SpillFile, rows_in
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, SOURCE_ROW, scope_name
 from ddbmigrate.planning.continuity import loaded_columns
 
@@ -81,6 +81,28 @@ class Comparison(Struct, frozen=True, eq=False, dict=True):
     def rows(self, side: Callable[[Differ, ScopeDiff], Iterable[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
         """Yield one side's rows of every scope that differs."""
         return (rows for key in self.successors for rows in side(self.differ, self.diffs[key]))
+
+    def old_forms_outside(self, keys: Iterable[Key | None]) -> dict[Key | None, list[SpillBlock]]:
+        """Find the rows of these scopes that have an arriving row's key and lie outside the filter."""
+        target, plan, executor = self.differ.target, self.load.plan, self.differ.source.executor
+        if not (target.filter and plan.row_key and any(map(self.arriving, self.successors))):
+            return {}
+        unfiltered, chosen = replace(target, filter=None), target.filter
+        arriving = hashes_of(self.rows(Differ.arriving), plan.row_key)
+
+        def arriving_among(key: Key | None, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+            for rows in unfiltered.batches(key, columns):
+                if (comes_again := np.isin(hashes_of([rows], plan.row_key), arriving)).any():
+                    yield only(rows, comes_again & ~chosen.mask(rows))
+
+        def save(key: Key | None) -> list[SpillBlock]:
+            with SpillFile(executor.scratch, durable=False) as file:
+                has_any = count_rows(arriving_among(key, [*plan.row_key, *chosen.columns]))
+                return file.save(plan.design, key, arriving_among(key, None)) if has_any else []
+
+        searched = [key for key in keys if target.is_cut or key not in self.diffs]
+        found = zip(searched, executor.map_retrying(save, searched), strict=True)
+        return {key: blocks for key, blocks in found if blocks}
 
     def without_corrections(self) -> "Comparison":
         """Return the comparison in which each changed row counts as present, so that its old form stays."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from msgspec import Struct, field
 
 from ddbmigrate.jobs.reconcile.kept_columns import blanked, empty_columns, has_value
 from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide
+from ddbmigrate.jobs.reconcile.sieve import Sieve
 from ddbmigrate.mappings.buffers import Mask, Numbers, Positions
 from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.digests import Digest
@@ -92,6 +94,7 @@ class Differ(Struct, frozen=True, eq=False):
     keepable: Mapping[SliceRange, Collection[str] | None]
     given_up: Collection[str] = ()  # columns whose values the user has let go
     unnumbered: Collection[Key | None] = ()  # scopes in which `source_row` need not agree
+    outside: Mapping[Key | None, Sequence[SpillBlock]] = {}  # old forms that the filter does not take
 
     @property
     def data(self) -> list[str]:
@@ -205,7 +208,10 @@ class Differ(Struct, frozen=True, eq=False):
         """
         plan, sieve = self.source.plan, self.source.sieve
         lacking = {column.name for column in plan.columns if column.content == "null"}
-        for rows in () if sieve.stops_all(key) and not lacking else self.target.batches(key):
+        outside = SpillReader(self.source.executor.scratch).read(self.outside.get(key, ()))
+        has_none = (sieve.stops_all(key) and not lacking) or (key in self.outside and not self.target.is_cut)
+        inside = () if has_none else self.target.batches(key)
+        for rows, own_sieve in chain(zip(inside, repeat(sieve)), zip(outside, repeat(Sieve()))):
             is_taken, is_owned, lineages = self.candidates.of(rows)
             if not is_taken.any():
                 continue
@@ -217,7 +223,7 @@ class Differ(Struct, frozen=True, eq=False):
                     masks[name] &= np.isin(lineages, [n for n, empty in blank.items() if name in empty])
                 for lineage, count in zip(*np.unique(lineages[masks[name]], return_counts=True), strict=True):
                     hidden[int(lineage), name] += int(count)
-            visible, passes = blanked(plan, rows, masks), sieve.passes(key, rows)
+            visible, passes = blanked(plan, rows, masks), own_sieve.passes(key, rows)
             if passes.any():
                 yield only(rows, passes), only(visible, passes), is_owned[passes], lineages[passes]
             self.source.executor.pause(0)

@@ -123,6 +123,11 @@ class WholeTable(Struct, frozen=True, eq=False, dict=True):
             source, target, candidates, exact, {whole: keepable(whole) for whole in ranges}, given_up
         )
         comparison = Comparison.of(load, differ, keys, account, elsewhere=elsewhere)
+        # A row that another filter took may have changed since, so that this filter takes it now.
+        earlier = state.rows_of([r for r in load.own_records if r.id not in ids and request.is_live])
+        if outside := comparison.old_forms_outside(key for key in +earlier if not others[key]):
+            differ = replace(differ, outside=outside)
+            comparison = Comparison.of(load, differ, [*comparison.diffs, *outside], account)
         if request.where and target.filter is None and comparison.successors:
             problem = "nobody can tell which of the target's rows the filter takes"
             raise StateError(problem, f"table {load.name}", "Filter by columns that the target has.")

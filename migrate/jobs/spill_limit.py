@@ -59,10 +59,11 @@ def check_room(session: Session, load: TableLoad, needed: int, problem: str) -> 
         free = min(shutil.disk_usage(each).free for each in (folder, session.executor.scratch))
         room = max(room, free // 2)
     if needed > room:
+        written = "Only the other slices were written" if load.request.has_streamed else "Nothing was written"
         raise UsageError(
             f"{problem}. Comparing them takes {bytes_text(needed)}, and the limit is {bytes_text(room)}",
             f"table {load.name}",
-            f"Nothing was written. If the disk has room, give --spill-limit {needed * 11 // 10**7 + 1}MB.",
+            f"{written}. If the disk has room, give --spill-limit {needed * 11 // 10**7 + 1}MB.",
         )
 
 

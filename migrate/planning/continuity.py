@@ -113,18 +113,36 @@ def is_adopting(request: TableRequest, state: TableState) -> bool:
     return request.settings.mode == "adopt" and state.existing is not None and not is_ours
 
 
-def is_appending_again(request: TableRequest, state: TableState) -> bool:
-    """Tell whether this is an append of a live source that the table has had before.
+def _adds_to_earlier_rows(request: TableRequest, state: TableState) -> bool:
+    """Tell whether a load adds rows of a live source to a table that has had some of it before."""
+    is_load = request.mode in ("create", "append") and request.is_live and not request.is_syncing
+    is_load &= not request.inputs[0].table.partition_column  # for those, only a sync lists new partitions
+    return is_load and request.own_sources <= {record.source_key for record in state.slices}
 
-    A large table that grows by a new filter is not compared, so that it can be streamed.
-    """
+
+def has_new_filter(request: TableRequest, state: TableState) -> bool:
+    """Tell whether a live table grows by another filter, into which rows that it has may have changed."""
+    if not (state.existing and _adds_to_earlier_rows(request, state)):
+        return False
     filters = {source.place: (None, source.where) for source in request.inputs}
     own = state.slices_of(filters)
-    had = {r.source_key for r in own if not request.is_streamed or r.asked in filters[r.source_key]}
+    covered = {record.place for record in own if record.asked in filters[record.source_key]}
+    has_others = any(record.asked not in filters[record.source_key] for record in own)
+    return has_others and any(whole.place not in covered for whole in request.all_ranges())
+
+
+def is_appending_again(request: TableRequest, state: TableState) -> bool:
+    """Tell whether a load compares a live source's rows with those that the table has of it.
+
+    Under a new filter, a large table first streams the slices that need no comparison.
+    """
+    if has_new_filter(request, state):
+        return request.has_streamed or not request.is_streamed
     is_done = state.record is not None and state.record.phase == "done"
-    is_append = request.mode == "append" and request.is_live and not request.is_syncing
-    is_append &= not request.inputs[0].table.partition_column  # for those, only a sync lists new partitions
-    return is_append and is_done and had == filters.keys()
+    filters = {source.place: source.where for source in request.inputs}
+    has_only_streamed = any(r.filter != r.asked == filters[r.source_key] for r in state.slices_of(filters))
+    is_due = has_only_streamed or (request.mode == "append" and is_done)
+    return is_due and _adds_to_earlier_rows(request, state)
 
 
 def check_belongs(request: TableRequest, state: TableState, target: Target) -> None:

@@ -33,6 +33,7 @@ class TableRequest(Struct, frozen=True, eq=False, dict=True):
     is_syncing: bool = False  # slices that changed replace their rows, and only those may be listed
     is_settling: bool = False  # new slices are still being written, and may be the missing ones moved
     may_start_again: bool = False  # a new table may be planned from a sample, and anew if that misled
+    has_streamed: bool = False  # this run has added the slices that need no comparison
 
     # These follow from the table's state; see `fitting`.
     digest: str = ""  # see `request_digest`

@@ -224,15 +224,26 @@ def test_overlapping_filters_miss_no_new_row_and_cost_others_none(new_database, 
     assert on_stage.values("orders", "id") == [*range(-5, 0), *range(1, 23)]
 
 
-def test_a_large_table_that_grows_by_a_filter_says_what_was_not_compared(large, on_stage):
-    places, options = (
-        (large.address, on_stage.address),
-        {"table": "trades", "mode": "append", "spill_limit": LIMIT},
+@pytest.mark.parametrize("limit", [None, 2 * LIMIT])
+@pytest.mark.parametrize("engine", ["OLAP", "PKEY"])
+@pytest.mark.parametrize("mode", [None, "append"])
+def test_a_table_that_grows_by_a_filter_gets_each_row_once(
+    large, on_stage, tmp_path, monkeypatch, mode, engine, limit
+):
+    places, watcher = (large.address, on_stage.address), DiskWatcher(tmp_path, monkeypatch)
+    options = {"table": "trades", "spill_limit": limit, "progress": watcher}
+    ddbmigrate.load(*places, where="qty <= 100", engine=engine, partition_by="DATE:day", **options)
+    large.run(
+        """UPDATE trades SET qty = 500, day = '2024-01-09' WHERE id = 7;
+        UPDATE trades SET qty = 50 WHERE id = 9000"""
     )
-    ddbmigrate.load(*places, where="id <= 100", **options)
-    (table,) = ddbmigrate.load(*places, **options).tables
-    assert "the rows of earlier filters were loaded before" in " ".join(table.plan.notes)
+    (table,) = ddbmigrate.load(*places, mode=mode, **options).tables
     assert on_stage.values("trades", "id") == list(range(1, ROWS + 1))
+    assert (table.loaded_now, table.loaded) == (ROWS - 100, ROWS)
+    assert "1 row changed in the source" in " ".join(table.plan.notes)
+    assert watcher.most <= (limit or watcher.most)
+    assert ddbmigrate.sync(*places, **options).exit_code == 0
+    assert_same(large, on_stage, "trades", COLUMNS)
 
 
 def test_a_restart_asks_before_it_removes_rows_that_the_database_may_have_lost(new_database, destination):
@@ -281,3 +292,22 @@ def test_a_row_that_moves_into_the_filter_is_not_doubled(new_database, on_stage,
     assert on_stage.bag("trades", "id", "qty")[5, 5 if how == "append" else 9000] == 1
     assert ddbmigrate.sync(*places, **options).exit_code == 0
     assert_same(database, on_stage, "trades", COLUMNS)
+
+
+def test_a_load_under_a_new_filter_that_is_stopped_after_its_stream_still_compares(new_database, on_stage):
+    database = trades(new_database("mysql"), 4000)
+    places, options = (database.address, on_stage.address), {"table": "trades", "spill_limit": LIMIT}
+    ddbmigrate.load(*places, where="qty <= 100", **options)
+    database.run("UPDATE trades SET qty = 50 WHERE id = 3000")  # which neither filter's slices now bring
+
+    class Stopping(Watcher):
+        def start(self, phase, total):
+            if phase == "Summing up":
+                raise KeyboardInterrupt
+            super().start(phase, total)
+
+    with pytest.raises(Interrupted):
+        ddbmigrate.load(*places, progress=Stopping(), **options)
+    assert ddbmigrate.load(*places, **options).rows == 1
+    assert_same(database, on_stage, "trades", COLUMNS)
+    assert ddbmigrate.load(*places, **options).rows == 0

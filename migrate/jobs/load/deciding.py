@@ -20,7 +20,7 @@ from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, Finding, stop_if_undecided, undecided
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.planning.continuity import is_adopting, is_appending_again
+from ddbmigrate.planning.continuity import has_new_filter, is_adopting, is_appending_again
 from ddbmigrate.session import Session
 
 
@@ -36,6 +36,11 @@ class Decided(Struct, frozen=True):
     removals: Sequence[str]
     additions: Sequence[str]
     streamed: Sequence[SliceRange]  # of the ranges, those that are written as they are read
+    is_compared_later: bool  # a second pass follows the stream, and brings what that has left
+
+    @property
+    def is_read_later(self) -> bool:
+        return bool(self.streamed) or self.is_compared_later
 
     @property
     def grown(self) -> list[int]:
@@ -70,7 +75,8 @@ def decide(session: Session, loads: Sequence[TableLoad], consent: Consent) -> li
                 findings, NOTHING_WRITTEN
             )  # or the rows of a slice that is held would seem lost
         streamed = [] if load in whole else _streamed(session, load, own, is_compared=load in compared)
-        if load in compared and not (streamed and streamed == own):
+        is_later = load not in whole and has_new_filter(load.request, load.state)
+        if load in compared and not (is_later or (streamed and streamed == own)):
             unshared = set(streamed)
             rest = [each for each in own if each not in unshared]
             found = _compare(session, load, rest, consent, is_whole=load in whole)
@@ -84,7 +90,9 @@ def decide(session: Session, loads: Sequence[TableLoad], consent: Consent) -> li
         if not load.request.is_syncing:  # a sync holds back only the slices that a finding is about
             stop_if_undecided(findings, NOTHING_WRITTEN)
         left_out = [copy for copy in copies if copy.slice.name not in held]
-        decided.append(Decided(load, own, left_out, findings, held, found, removals, additions, streamed))
+        decided.append(
+            Decided(load, own, left_out, findings, held, found, removals, additions, streamed, is_later)
+        )
     return decided
 
 

@@ -93,8 +93,8 @@ def run_loads(
         request, state = prepare(session, request, state)
         return room.fit(request), state
 
-    def load_again(name: str) -> Loaded:
-        own = [request for request in room.requests if request.name == name]
+    def load_again(name: str, has_streamed: bool) -> Loaded:
+        own = [replace(each, has_streamed=has_streamed) for each in room.requests if each.name == name]
         with _undoing_on_refusal(session, own):
             work = decide(session, plan_loads(session, own, prepared), options.consent)
         return _write(session, work, _enqueue(session, work, options.replay), options, load_again)[0]
@@ -112,7 +112,7 @@ def run_loads(
                     Proposal(tables, removals, [text for each in work for text in each.additions])
                 )
             queued = _enqueue(session, work, options.replay)
-        if not any(each.streamed for each in work):
+        if not any(each.is_read_later for each in work):
             snapshot.end()
         outcomes = _write(session, work, queued, options, load_again)
     # Rows that an interrupted run read are of another moment than those that this one has.
@@ -147,7 +147,7 @@ def _write(
     work: Sequence[Decided],
     queued: Sequence[tuple[dict[int, SliceRange], list[Finding]]],
     options: LoadOptions,
-    load_again: Callable[[str], Loaded],
+    load_again: Callable[[str, bool], Loaded],
 ) -> list[Loaded]:
     """Write what is enqueued, and then each streamed table as it is read."""
     writes = [
@@ -170,11 +170,15 @@ def _write(
             try:
                 added, done = write_stream(session, each.load, in_order, write, rate)
             except PlanAgain:
-                outcomes.append(load_again(each.load.name))
+                outcomes.append(load_again(each.load.name, False))
                 continue
             ranges, findings = ranges | added, [*findings, *done.findings]
         rows = done.journal.written(ranges).total() - rows
-        outcomes.append(_loaded(each, done, ranges.keys(), rows, add_up(findings)))
+        outcome = _loaded(each, done, ranges.keys(), rows, add_up(findings))
+        if each.is_compared_later:
+            rest = load_again(each.load.name, True)
+            outcome = replace(rest, ranges=[*each.streamed, *rest.ranges], rows=rows + (rest.rows or 0))
+        outcomes.append(outcome)
     return outcomes
 
 
@@ -208,7 +212,7 @@ def _enqueue(
         elif each.compared:
             compared[each.load] = each.compared
         else:
-            appended[each.load] = [] if each.streamed else each.ranges
+            appended[each.load] = [] if each.is_read_later else each.ranges
     for load, (ranges, found) in append_slices(session, appended).items():
         known[load] |= ranges
         findings[load] += found

@@ -20,6 +20,7 @@ from ddbmigrate.pipeline.inputs import SliceRange, tables_of, total_rows
 from ddbmigrate.pipeline.multisets import hashes_of
 from ddbmigrate.pipeline.spill import by_scope
 from ddbmigrate.pipeline.table_plan import TablePlan
+from ddbmigrate.planning.continuity import has_new_filter
 from ddbmigrate.session import Session
 
 _ROWS_AT_ONCE = 1 << 24  # whose hashes are in memory; the target is read once for each such round
@@ -36,7 +37,11 @@ def unshared_ranges(session: Session, load: TableLoad, ranges: Sequence[SliceRan
     existing = (target.existing or plan.design).types
     filled = [column.name for column in plan.columns if column.content != "null" and column.name in existing]
     data = [name for name in filled if name in plan.data_columns] or filled
+    is_widened = has_new_filter(load.request, load.state)  # a row that the table has may come in a new form
     names = plan.merge_columns if plan.design.merge_key else data
+    names = list(plan.row_key) if is_widened and plan.row_key else names
+    is_anywhere = plan.has_moving_keys or plan.is_split_by_file
+    is_anywhere |= is_widened and not {*plan.design.partition_columns} <= {*names}
     may_repeat = bool(plan.design.merge_key) and not plan.keys_are_unique
     rows, sizes, unshared = total_rows(new), {whole: whole.size for whole in ranges}, list[SliceRange]()
     step = max(len(new) if may_repeat else len(new) * _ROWS_AT_ONCE // (rows or 1), 1)
@@ -48,7 +53,6 @@ def unshared_ranges(session: Session, load: TableLoad, ranges: Sequence[SliceRan
         stop_if_undecided((finding for tally in tallies for finding in tally.findings), NOTHING_WRITTEN)
         sizes |= zip(own, bytes_read, strict=True)
         ours, counts = np.unique(np.concatenate(hashes), return_counts=True)
-        is_anywhere = plan.has_moving_keys or plan.is_split_by_file
         keys = target.counts if is_anywhere else target.counts.keys() & set().union(*scopes)
         found = executor.map_retrying(partial(_held, target, names, ours), keys if len(ours) else ())
         shared = np.unique(np.concatenate([ours[(counts > 1) & may_repeat], *found]))

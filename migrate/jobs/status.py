@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ddbmigrate.connectors.changes import ROUND_ENDED
 from ddbmigrate.journal.database import FILE_NAME, Journal
+from ddbmigrate.journal.in_target import incoming_name
 from ddbmigrate.journal.records import TableRecord
 from ddbmigrate.journal.rejects_file import rejects_path
 from ddbmigrate.journal.slices import row_totals
@@ -21,14 +22,25 @@ def statuses_in(folder: Path) -> Iterator[TableStatus]:
             journal.place = place
             with journal.snapshot():
                 if record := (own := TableJournal(journal, name)).record():
-                    yield _table(own, record)
+                    overwrite = TableJournal(journal, incoming_name(name))
+                    if not _stands_in(overwrite):
+                        yield _table(own, record)
+
+
+def _stands_in(journal: TableJournal) -> bool:
+    """Tell whether this is an overwrite that is listed in the old table's place, since that is not in use."""
+    record = journal.record()
+    if not (record and record.replaces):
+        return False
+    old = TableJournal(journal.database, record.replaces.name)
+    return old.record() is None or old.updated() <= journal.updated()
 
 
 def _table(journal: TableJournal, record: TableRecord) -> TableStatus:
     slices, writes = {each.id: each for each in journal.slices()}, journal.writes()
     left = [write for write in writes if not write.is_done]
     pending_keys = {write.key for write in left}
-    name = (record.replaces or record.design).name
+    name = record.replaces.name if record.replaces and _stands_in(journal) else record.design.name
     totals = row_totals(journal)
     positions = list(journal.positions().values())
     current_to = min((p.current_to for p in positions if p.current_to is not None), default=None)

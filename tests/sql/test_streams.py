@@ -236,12 +236,30 @@ def test_an_interrupted_stream_resumes_and_says_that_it_is_of_two_moments(new_da
     assert (
         destination.rows("trades").num_rows == 1 if mode else 0 < destination.rows("trades").num_rows < 8000
     )
+    listed = [(table.name, table.state) for table in ddbmigrate.status(destination.address).tables]
+    assert sorted(listed)[1:] == [("trades", "interrupted")] and len(listed) == 2
     watcher = Watcher()
     (note,) = ddbmigrate.load(database.address, destination.address, progress=watcher, **options).notes
     assert "could not be read at one moment, since an earlier run read some" in note
     assert watcher.rows_in("Comparing") + watcher.rows_in("Scanning") < 10
     assert_same(database, destination, "trades", COLUMNS)
     assert ddbmigrate.verify(database.address, destination.address).equal
+
+
+def test_status_tells_an_overwrite_that_was_given_up_from_the_table_in_use(new_database, on_stage):
+    places, options = (trades(new_database("mysql"), 4000).address, on_stage.address), {"table": "trades"}
+    ddbmigrate.load(*places, **options)
+
+    def interrupt(rows):
+        raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted):
+        ddbmigrate.load(
+            *places, mode="overwrite", yes=True, spill_limit=LIMIT, progress=Watcher(interrupt), **options
+        )
+    ddbmigrate.sync(*places, **options)
+    listed = [(table.name, table.state) for table in ddbmigrate.status(on_stage.address).tables]
+    assert sorted(listed) == [("trades", "done"), ("trades_incoming", "interrupted")]
 
 
 @pytest.mark.mysql

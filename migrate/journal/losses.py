@@ -27,27 +27,33 @@ class Loss:
     segments: Sequence[str] = ()  # those of the source that are gone whole
     fate: Fate = "held"
     needs_yes: str | None = None  # why mirroring alone did not remove them
+    set_aside: int = 0  # of the rows, those that the source has in a form that was rejected
 
     def describe(self) -> str:
         subject = f"{self.table}.{self.column}" if self.column else self.table
         amount = counted(self.count, "value" if self.column else "row")
-        lines = [f"{subject}: {amount} that the source no longer has, {_OUTCOMES[self.fate]}"]
+        is_lost = self.set_aside < self.count
+        what = "that the source no longer has" if is_lost else "whose new values were set aside"
+        lines = [f"{subject}: {amount} {what}, {_OUTCOMES[self.fate]}"]
+        if self.set_aside and is_lost:
+            lines.append(f"it has {self.set_aside:,} of them with new values, which were set aside")
         lines += [f"in {listed(self.places)}"] if self.places else []
-        lines += [*self.examples, *(_ways_out(self.needs_yes) if self.fate == "held" else ())]
+        lines += [*self.examples, *(_ways_out(self.needs_yes, is_lost) if self.fate == "held" else ())]
         return "\n    ".join(lines)
 
 
 _OUTCOMES = {"held": "held back in the target", "kept": "kept in the target", "removed": "removed"}
 
 
-def _ways_out(needs_yes: str | None) -> list[str]:
+def _ways_out(needs_yes: str | None, is_lost: bool) -> list[str]:
     mirror = (
         f"--mirror-deletions --yes removes them ({needs_yes})"
         if needs_yes
         else "--mirror-deletions removes them"
     )
+    mend = "if the source lost them by mistake, restore it" if is_lost else "mend them in the source"
     return [
-        "if the source lost them by mistake, restore it and run this again; otherwise decide for this table:",
+        f"{mend} and run this again; otherwise decide for this table:",
         "--keep-deleted keeps them for good, or in the plan, keep_deleted: true",
         f"{mirror}, or in the plan, mirror_deletions: true",
     ]

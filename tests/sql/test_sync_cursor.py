@@ -156,6 +156,28 @@ def test_invalid_dates_stop_it_and_rejects_follow_their_rows(orders, on_stage):
     assert_same(orders, on_stage, where="id <> 21")
 
 
+@pytest.mark.parametrize("reconcile", [False, True])
+@pytest.mark.parametrize("way_on", ["mend", "accept", "replay"])
+def test_a_rejected_update_is_no_deletion_and_never_doubles_its_row(orders, on_stage, way_on, reconcile):
+    places = orders.address, on_stage.address
+    orders.run("ALTER TABLE orders ADD due date")
+    ddbmigrate.sync(*places, reject="invalid-date", partition_by="DATE:day")
+    orders.run("UPDATE orders SET due = '0000-00-00', day = '2024-01-02' WHERE id = 2")
+    for _ in range(2):
+        (table,) = ddbmigrate.sync(*places, reconcile=reconcile).tables
+        assert "1 row whose new values were set aside, held back" in table.losses[0].describe()
+    if way_on == "mend":
+        orders.run("UPDATE orders SET due = NULL WHERE id = 2")
+    elif way_on == "accept":
+        ddbmigrate.sync(*places, reconcile=True, accept="invalid-date")
+    else:
+        ddbmigrate.load(*places, replay=True, accept="invalid-date")
+        assert on_stage.values("orders", "id") == list(range(1, 21))
+    assert ddbmigrate.sync(*places).exit_code == 0
+    assert_same(orders, on_stage)
+    assert ddbmigrate.status(on_stage.address).tables[0].rejected == 0
+
+
 def test_views_and_tables_with_no_safe_cursor_are_compared(new_database, destination):
     database = new_database("mysql")
     database.run(

@@ -227,7 +227,7 @@ def _enqueue(
             findings[load] += [] if each.compared else found_change.findings
         leave_out_copies(load, each.left_out)
         if replay:
-            findings[load] += replay_rejects(load, known[load])
+            findings[load] += replay_rejects(session, load, known[load])
     return [(known[each.load], findings[each.load]) for each in work]
 
 

@@ -6,6 +6,7 @@ it changed. That nearly always shows that a row differs, and spares reading the 
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,14 @@ from ddbmigrate.connectors.source import Batch, Slice
 from ddbmigrate.jobs.reconcile.kept_columns import with_cells
 from ddbmigrate.jobs.reconcile.successors import likeness_columns
 from ddbmigrate.jobs.sync.table_sync import TableSync
+from ddbmigrate.journal.losses import Loss
 from ddbmigrate.mappings.buffers import Mask, from_numpy
 from ddbmigrate.mappings.design import WHOLE_TABLE
 from ddbmigrate.mappings.digests import row_hashes
 from ddbmigrate.mappings.records import replace
+from ddbmigrate.pipeline import batch_files
 from ddbmigrate.pipeline.column_conversion import convert_column
-from ddbmigrate.pipeline.conversion import Tally, convert_rows
+from ddbmigrate.pipeline.conversion import Rejects, Tally, convert_rows
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, stop_if_undecided
 from ddbmigrate.pipeline.inputs import SliceRange, read_rows
 from ddbmigrate.pipeline.multisets import hashes_of, only, partners
@@ -145,6 +148,21 @@ def among(others: pa.RecordBatch | None) -> Callable[[pa.RecordBatch], Mask]:
         return known.take(np.searchsorted(known, hashes), mode="clip") == hashes
 
     return test
+
+
+def count_set_aside(
+    table: TableSync, losses: Sequence[Loss], lost: Iterable[pa.RecordBatch], rejects: Sequence[Rejects]
+) -> list[Loss]:
+    """Say how many of the lost rows have the key of a rejected one, and so were changed and not deleted."""
+    if not (losses and rejects and table.identity()):
+        return list(losses)
+    keys = []
+    for group in rejects:
+        with suppress(NeedsComparing):  # no row of the target has a key that does not fit
+            keys.append(typed_keys(table, batch_files.decode(group.originals)))
+    is_rejected = among(pa.concat_batches(keys) if keys else None)
+    count = sum(int(is_rejected(rows).sum()) for rows in lost)
+    return [loss if loss.column else replace(loss, set_aside=count) for loss in losses]
 
 
 def typed_keys(table: TableSync, batch: Batch) -> pa.RecordBatch:

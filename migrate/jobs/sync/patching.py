@@ -11,7 +11,7 @@ from ddbmigrate.connectors.changes import NeedsComparing, Progress
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.jobs.reconcile.clashes import count_reused_ids
 from ddbmigrate.jobs.reconcile.comparison import shown_rows
-from ddbmigrate.jobs.sync.changed_rows import ChangedRows, among, typed_keys
+from ddbmigrate.jobs.sync.changed_rows import ChangedRows, among, count_set_aside, typed_keys
 from ddbmigrate.jobs.sync.held import Held
 from ddbmigrate.jobs.sync.outcome import rejected_rows, tell
 from ddbmigrate.jobs.sync.scope_patch import ScopePatch, patch_scope
@@ -49,11 +49,13 @@ def apply_changes(
     session, load = table.session, table.load
     patches, lost, losses = _keyed_patches(changes) if table.identity() else _keyless_patches(changes, cursor)
     staying, withdrawn = _sort_rejects(changes, in_ranges)
+    rejects = [*staying, *changes.new.tally.rejects]
+    losses = count_set_aside(table, losses, [lost], rejects)
     before, after = rejected_rows(withdrawn), rejected_rows(changes.new.tally.rejects)
     is_held = fate_of(losses) == "held"
     saved = Held.of(lost, losses).stored_in(table, progress) if is_held else progress
     if not table.options.dry_run and (patches or before != after):
-        change = _change(table, patches, [*staying, *changes.new.tally.rejects], removed_rows(losses))
+        change = _change(table, patches, rejects, removed_rows(losses))
         position = table.position_at(saved)
         enqueue(load.journal, structs.replace(change, positions={table.source.place: position}), durable=True)
         write_tables(session.target, session.executor, [load.to_write(load.slices.known)])

@@ -4,6 +4,7 @@ from ddbmigrate.jobs.load.checks import merge_findings
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
 from ddbmigrate.jobs.reconcile.whole_table import reconcile_table
 from ddbmigrate.jobs.spill_limit import SpillRoom
+from ddbmigrate.jobs.sync.changed_rows import count_set_aside
 from ddbmigrate.jobs.sync.outcome import rejected_rows, tell
 from ddbmigrate.jobs.sync.table_sync import TableSync
 from ddbmigrate.journal.change import enqueue
@@ -28,7 +29,8 @@ def mend(table: TableSync, found: Reconciled) -> None:
     """Write what `compare` has found, and enter it in the table's result."""
     session, load = table.session, table.load
     before = rejected_rows(rejects for _, rejects in load.journal.rejects())
-    after = rejected_rows(rejects for read in found.change.slices for rejects in read.tally.rejects)
+    rejected = [rejects for read in found.change.slices for rejects in read.tally.rejects]
+    after, losses = rejected_rows(rejected), count_set_aside(table, found.losses, found.lost_rows(), rejected)
     if not table.options.dry_run:
         with load.journal.transaction(durable=found.change.removes_rows):
             ids = enqueue(load.journal, found.change)
@@ -39,5 +41,5 @@ def mend(table: TableSync, found: Reconciled) -> None:
     old = (load.state.existing or load.plan.design).types
     notes = [f"column {name} is new, and was added" for name in load.plan.design.names if name not in old]
     table.result.notes += [*notes, *found.notes]
-    losses = load.decision().news(found.losses)
+    losses = load.decision().news(losses)
     tell(table, found.added + found.inexact, (after - before).total(), found.findings, losses)

@@ -273,7 +273,7 @@ def test_an_upsert_also_writes_the_rows_that_another_filter_took(new_database, o
 
 @pytest.mark.parametrize("limit", [None, LIMIT])
 @pytest.mark.parametrize("where", ["day >= '2024-01-04'", "qty >= 3000"])  # whole partitions, and not
-@pytest.mark.parametrize("how", ["append", "sync", "repair"])
+@pytest.mark.parametrize("how", ["append", "overwrite", "sync", "repair"])
 def test_a_row_that_moves_into_the_filter_is_not_doubled(new_database, on_stage, how, where, limit):
     database = trades(new_database("mysql"), 4000)
     places, options = (database.address, on_stage.address), {"table": "trades", "spill_limit": limit}
@@ -284,6 +284,8 @@ def test_a_row_that_moves_into_the_filter_is_not_doubled(new_database, on_stage,
     )
     if how == "append":
         assert ddbmigrate.load(*places, mode="append", where=where, **options).rows == 0
+    elif how == "overwrite":
+        ddbmigrate.load(*places, mode="overwrite", where=where, yes=True, **options)
     elif how == "sync":
         assert ddbmigrate.sync(*places, where=where, **options).exit_code == 0
     else:
@@ -311,3 +313,19 @@ def test_a_load_under_a_new_filter_that_is_stopped_after_its_stream_still_compar
     assert ddbmigrate.load(*places, **options).rows == 1
     assert_same(database, on_stage, "trades", COLUMNS)
     assert ddbmigrate.load(*places, **options).rows == 0
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_an_overwrite_replaces_a_key_outside_its_filter_only_if_it_may(new_database, destination, is_ours):
+    first = create_orders(new_database("mysql"))
+    ddbmigrate.load(first.address, destination.address, engine="PKEY", partition_by="DATE:day")
+    second = first if is_ours else create_orders(new_database("mysql"))
+    second.run("UPDATE orders SET qty = 99 WHERE id = 1")
+    options = {"mode": "overwrite", "where": "qty > 10", "yes": True}
+    if not is_ours:
+        with pytest.raises(ddbmigrate.UndecidedError, match="outside the filter"):
+            ddbmigrate.load(second.address, destination.address, **options)
+        assert_same(first, destination)
+        options["accept"] = "duplicate-key"
+    ddbmigrate.load(second.address, destination.address, **options)
+    assert_same(second, destination)

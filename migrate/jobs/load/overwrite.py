@@ -1,13 +1,15 @@
 """An overwrite with a filter replaces the rows that match it. A restart removes all that was loaded."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
+import pyarrow as pa
 from msgspec import structs
 
 from ddbmigrate.jobs.consent import Consent
 from ddbmigrate.jobs.load.preparing import locate
 from ddbmigrate.jobs.reconcile.reconciled import Reconciled
-from ddbmigrate.jobs.reconcile.sides import TargetSide, read_sources
+from ddbmigrate.jobs.reconcile.sides import SourceSide, TargetSide, read_sources
 from ddbmigrate.jobs.reconcile.target_filter import TargetFilter
 from ddbmigrate.jobs.table_load import TableLoad, look_up
 from ddbmigrate.journal.change import Removal, ScopeEdit
@@ -17,7 +19,7 @@ from ddbmigrate.mappings.errors import StateError
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.pipeline.multisets import count_rows
+from ddbmigrate.pipeline.multisets import count_rows, hashes_of, without
 from ddbmigrate.pipeline.spill import SpillFile, rows_in
 from ddbmigrate.pipeline.table_plan import scope_at
 from ddbmigrate.planning.matching import read_again_by
@@ -58,20 +60,28 @@ def replace_rows(session: Session, load: TableLoad, ranges: Sequence[SliceRange]
     matching, design, chosen = _matching_rows(session, side), state.existing, side.filter
     assert design is not None
 
+    old_forms = _old_forms(session, load, source, side)
+
     def removal_in(key: Key | None) -> Removal:
-        if not (chosen and side.is_cut):
+        if not (chosen and (side.is_cut or key not in matching)):
             return Removal()
+        staying: Iterable[pa.RecordBatch] = session.target.read(design, scope_at(design, key))
+        if side.is_cut:
+            staying = chosen.pick(iter(staying), matching=False)
+        if key in old_forms:
+            staying = without(staying, old_forms[key](whole=True), design.names)
         with SpillFile(load.journal.folder, durable=True) as file:
-            staying = chosen.pick(session.target.read(design, scope_at(design, key)), matching=False)
             return Removal(put_back=file.save(design, key, staying))
 
-    removals = dict(zip(matching, session.executor.map_retrying(removal_in, matching), strict=True))
+    losing = list({**matching, **old_forms})
+    removals = dict(zip(losing, session.executor.map_retrying(removal_in, losing), strict=True))
     # Where rows are replaced, whatever happened to them before no longer matters.
     keys = list({*state.scopes, *side.counts})
     scopes = {}
     for key in {
         *(chosen.scopes_among(keys) if chosen else keys),
         *(side.counts.keys() - state.scopes.keys()),
+        *old_forms,
     }:
         record, rows = state.scope(key), side.counts.get(key, 0)
         scopes[key] = ScopeEdit(rows, max(record.foreign + rows - record.rows, 0), removal=removals.get(key))
@@ -84,6 +94,31 @@ def replace_rows(session: Session, load: TableLoad, ranges: Sequence[SliceRange]
         may_lose=removed,
     )
     return Reconciled(change, source, ranges, source.total(ranges).findings, removed=removed)
+
+
+def _old_forms(
+    session: Session, load: TableLoad, source: SourceSide, side: TargetSide
+) -> dict[Key | None, Callable[..., Iterator[pa.RecordBatch]]]:
+    """Find the scopes in which a new row's key lies outside the filter, and give a reader of those rows."""
+    from ddbmigrate.jobs.reconcile.clashes import stop_at_keys  # which a first load need not wait for
+
+    plan, state, own = load.plan, load.state, load.request.own_sources
+    if not (side.filter and plan.row_key):
+        return {}
+    ours = state.rows_of(load.own_records if load.request.is_live else ())
+    others, readers = state.rows_of_others(own), {}
+    keys = hashes_of((rows for key in source.by_scope for rows in source.batches(key)), plan.row_key)
+    for key in side.counts.keys() - (() if side.is_cut else side.occupied()):
+        if ours[key] and not others[key]:
+            readers[key] = partial(side.outside, key, plan.row_key, keys)
+        elif plan.design.merge_key and key in source.by_scope:  # the engine replaces a row whoever wrote it
+            names = [*plan.design.merge_key, *plan.design.partition_columns]
+            readers[key] = partial(side.outside, key, names, hashes_of(source.batches(key), names))
+    found = session.executor.map_retrying(lambda key: count_rows(readers[key]()), readers)
+    counts = {key: rows for key, rows in zip(readers, found, strict=True) if rows}
+    theirs = sum(rows for key, rows in counts.items() if others[key] or not ours[key])
+    stop_at_keys(load, "with the key of a row outside the filter, which they would replace", theirs)
+    return {key: readers[key] for key in counts}
 
 
 def restart(

@@ -29,7 +29,7 @@ def check_clashes(comparison: Comparison, going: Going) -> None:
     old, new = (partial(comparison.rows, side) for side in (Differ.leaving, Differ.arriving))
     if reused := count_reused_ids(load, load.plan.design.names, old, new, has_losses):
         problem = "with the ids of rows of other times, as when ids start again after a TRUNCATE"
-        _stop(load, problem, reused)
+        stop_at_keys(load, problem, reused)
 
 
 def count_reused_ids(
@@ -68,10 +68,13 @@ def _check_keys_are_ours(comparison: Comparison) -> None:
         is_corrected = comparison.is_corrected(key)
         short = comparison.accounts[key].others - int((~is_corrected).sum())
         taken += min(max(short, 0), int(is_corrected.sum()))
-    _stop(comparison.load, "with the key of a row from another source, which they would replace", taken)
+    stop_at_keys(
+        comparison.load, "with the key of a row from another source, which they would replace", taken
+    )
 
 
-def _stop(load: TableLoad, problem: str, rows: int) -> None:
+def stop_at_keys(load: TableLoad, problem: str, rows: int) -> None:
+    """Stop unless the user lets these rows replace those with the same key."""
     for finding in table_finding(load.plan, Kind.DUPLICATE_KEY, problem, rows, {}, []):
         ways_out = _OWN_TABLE, f"only if they are to replace the old rows, {finding.ways_out[-1]}"
         stop_if_undecided([replace(finding, ways_out=ways_out)], "Nothing was written.")

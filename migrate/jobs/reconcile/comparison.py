@@ -23,7 +23,7 @@ from ddbmigrate.mappings.records import replace
 from ddbmigrate.mappings.units import counted
 from ddbmigrate.pipeline.findings import MAX_EXAMPLES
 from ddbmigrate.pipeline.inputs import SliceRange, are_small
-from ddbmigrate.pipeline.multisets import count_rows, hashes_of, masked, only
+from ddbmigrate.pipeline.multisets import count_rows, hashes_of, masked
 from ddbmigrate.pipeline.spill import SpillBlock, SpillFile, rows_in
 from ddbmigrate.pipeline.table_plan import SOURCE_FILE, SOURCE_ROW, scope_name
 from ddbmigrate.planning.continuity import loaded_columns
@@ -87,18 +87,12 @@ class Comparison(Struct, frozen=True, eq=False, dict=True):
         target, plan, executor = self.differ.target, self.load.plan, self.differ.source.executor
         if not (target.filter and plan.row_key and any(map(self.arriving, self.successors))):
             return {}
-        unfiltered, chosen = replace(target, filter=None), target.filter
         arriving = hashes_of(self.rows(Differ.arriving), plan.row_key)
 
-        def arriving_among(key: Key | None, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-            for rows in unfiltered.batches(key, columns):
-                if (comes_again := np.isin(hashes_of([rows], plan.row_key), arriving)).any():
-                    yield only(rows, comes_again & ~chosen.mask(rows))
-
         def save(key: Key | None) -> list[SpillBlock]:
+            find = partial(target.outside, key, plan.row_key, arriving)
             with SpillFile(executor.scratch, durable=False) as file:
-                has_any = count_rows(arriving_among(key, [*plan.row_key, *chosen.columns]))
-                return file.save(plan.design, key, arriving_among(key, None)) if has_any else []
+                return file.save(plan.design, key, find(whole=True)) if count_rows(find()) else []
 
         searched = [key for key in keys if target.is_cut or key not in self.diffs]
         found = zip(searched, executor.map_retrying(save, searched), strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
@@ -14,14 +15,14 @@ from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import SliceRead
 from ddbmigrate.journal.records import SliceRecord
 from ddbmigrate.journal.state import TableState
-from ddbmigrate.mappings.buffers import Mask
+from ddbmigrate.mappings.buffers import Mask, Numbers
 from ddbmigrate.mappings.design import Key, TableDesign
 from ddbmigrate.mappings.records import replace
 from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.findings import stop_if_undecided
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.pipeline.multisets import masked
+from ddbmigrate.pipeline.multisets import hashes_of, masked, only
 from ddbmigrate.pipeline.spill import Spilled, SpillReader, known_scope, rows_in, spill, widened
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_at
 from ddbmigrate.session import Session
@@ -196,3 +197,14 @@ class TargetSide(Struct, frozen=True, eq=False):
         if columns is None:
             batches = (widened(rows, self.design) for rows in batches)
         yield from self.filter.pick(batches, matching=True) if self.filter else batches
+
+    def outside(
+        self, key: Key | None, names: Sequence[str], hashes: Numbers, *, whole: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield a scope's rows that the filter does not take, and whose named columns have these hashes."""
+        assert self.filter is not None
+        for rows in replace(self, filter=None).batches(
+            key, None if whole else [*names, *self.filter.columns]
+        ):
+            if (is_wanted := np.isin(hashes_of([rows], names), hashes)).any():
+                yield only(rows, is_wanted & ~self.filter.mask(rows))

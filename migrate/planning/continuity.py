@@ -117,18 +117,29 @@ def _adds_to_earlier_rows(request: TableRequest, state: TableState) -> bool:
     """Tell whether a load adds rows of a live source to a table that has had some of it before."""
     is_load = request.mode in ("create", "append") and request.is_live and not request.is_syncing
     is_load &= not request.inputs[0].table.partition_column  # for those, only a sync lists new partitions
-    return is_load and request.own_sources <= {record.source_key for record in state.slices}
+    if not (is_load and state.existing and request.earlier):
+        return False
+    return request.own_sources <= {r.source_key for r in state.slices} or _has_unrecorded_rows(state)
+
+
+def _has_unrecorded_rows(state: TableState) -> bool:
+    """Tell whether some of our rows are of no slice, as when an upsert has not yet read theirs again."""
+    recorded = state.rows_of(state.slices)
+    return any(scope.rows - scope.foreign > recorded[key] for key, scope in state.scopes.items())
+
+
+def _has_unread_slices(request: TableRequest, state: TableState) -> bool:
+    loaded = {(record.place, record.asked) for record in state.slices}
+    return any(loaded.isdisjoint({(r.place, None), (r.place, r.where)}) for r in request.all_ranges())
 
 
 def has_new_filter(request: TableRequest, state: TableState) -> bool:
     """Tell whether a live table grows by another filter, into which rows that it has may have changed."""
-    if not (state.existing and _adds_to_earlier_rows(request, state)):
+    if not _adds_to_earlier_rows(request, state):
         return False
     filters = {source.place: (None, source.where) for source in request.inputs}
-    own = state.slices_of(filters)
-    covered = {record.place for record in own if record.asked in filters[record.source_key]}
-    has_others = any(record.asked not in filters[record.source_key] for record in own)
-    return has_others and any(whole.place not in covered for whole in request.all_ranges())
+    has_others = any(record.asked not in filters[record.source_key] for record in state.slices_of(filters))
+    return has_others and _has_unread_slices(request, state)
 
 
 def is_appending_again(request: TableRequest, state: TableState) -> bool:
@@ -136,13 +147,16 @@ def is_appending_again(request: TableRequest, state: TableState) -> bool:
 
     Under a new filter, a large table first streams the slices that need no comparison.
     """
+    if not _adds_to_earlier_rows(request, state):
+        return False
     if has_new_filter(request, state):
         return request.has_streamed or not request.is_streamed
-    is_done = state.record is not None and state.record.phase == "done"
+    if _has_unread_slices(request, state) and _has_unrecorded_rows(state):
+        return True
     filters = {source.place: source.where for source in request.inputs}
     has_only_streamed = any(r.filter != r.asked == filters[r.source_key] for r in state.slices_of(filters))
-    is_due = has_only_streamed or (request.mode == "append" and is_done)
-    return is_due and _adds_to_earlier_rows(request, state)
+    is_done = state.record is not None and state.record.phase == "done"
+    return has_only_streamed or (request.mode == "append" and is_done)
 
 
 def check_belongs(request: TableRequest, state: TableState, target: Target) -> None:

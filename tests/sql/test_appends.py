@@ -329,3 +329,22 @@ def test_an_overwrite_replaces_a_key_outside_its_filter_only_if_it_may(new_datab
         options["accept"] = "duplicate-key"
     ddbmigrate.load(second.address, destination.address, **options)
     assert_same(second, destination)
+
+
+@pytest.mark.parametrize("mode", [None, "append"])
+def test_a_load_after_an_interrupted_upsert_knows_the_rows_that_it_had_not_reached(
+    new_database, on_stage, mode
+):
+    database = trades(new_database("mysql"), 4000)
+    places, options = (database.address, on_stage.address), {"table": "trades", "spill_limit": LIMIT}
+    ddbmigrate.load(*places, engine="PKEY", partition_by="none", **options)
+
+    def interrupt(rows):
+        if rows > 500:
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted):
+        ddbmigrate.load(*places, mode="upsert", progress=Watcher(interrupt), **options)
+    database.run("UPDATE trades SET id = 5000 WHERE id = 3999")
+    assert ddbmigrate.load(*places, mode=mode, **options).rows == 1
+    assert on_stage.values("trades", "id") == [*range(1, 4001), 5000]

@@ -83,8 +83,10 @@ def batch_file(path: Path, durable: bool) -> Iterator[pa.NativeFile]:
     try:
         with pa.OSFile(str(unfinished), "wb") as file:
             sink = pa.BufferedOutputStream(file, 1 << 16)
-            yield sink
-            sink.detach()
+            try:
+                yield sink
+            finally:
+                sink.detach()  # or Arrow prints an error when it later flushes to the closed file
         if durable:
             sync(unfinished)
         unfinished.replace(path)

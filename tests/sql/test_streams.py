@@ -1,5 +1,6 @@
 """A table that is larger than the spill limit is written while it is read, from one moment."""
 
+import gc
 import os
 import re
 import tempfile
@@ -244,6 +245,23 @@ def test_an_interrupted_stream_resumes_and_says_that_it_is_of_two_moments(new_da
     assert watcher.rows_in("Comparing") + watcher.rows_in("Scanning") < 10
     assert_same(database, destination, "trades", COLUMNS)
     assert ddbmigrate.verify(database.address, destination.address).equal
+
+
+def test_an_interrupted_comparison_prints_no_error_of_arrows(new_database, on_stage, capfd):
+    database = trades(new_database("mysql"), 4000)
+    places, options = (database.address, on_stage.address), {"table": "trades", "spill_limit": LIMIT}
+    ddbmigrate.load(*places, **options)
+    database.run("UPDATE trades SET qty = 0 WHERE id = 1")
+
+    class Stopping(Watcher):
+        def advance(self, rows):
+            if self.phases[-1][0] == "Sorting":
+                raise KeyboardInterrupt
+
+    with suppress(Interrupted):
+        ddbmigrate.sync(*places, progress=Stopping(), jobs=1, **options)
+    gc.collect()
+    assert "Error ignored" not in capfd.readouterr().err
 
 
 def test_status_tells_an_overwrite_that_was_given_up_from_the_table_in_use(new_database, on_stage):

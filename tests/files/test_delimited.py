@@ -203,3 +203,8 @@ def test_a_wide_file_of_many_blocks(tmp_path, monkeypatch):
     lines = [values, *zip(*values.values(), strict=True)]
     path = write(tmp_path / "wide.csv", "".join(",".join(map(str, line)) + "\n" for line in lines))
     assert read(path).values == values
+
+
+def test_a_value_keeps_a_byte_order_mark_wherever_its_row_lies(load):
+    found = load("code,n\n" + "\ufeffa,1000\n" * 20_000).values
+    assert set(found["code"]) == {"\ufeffa"}

@@ -86,9 +86,7 @@ class Block(Struct):
 
     @property
     def can_be_joined(self) -> bool:
-        """Arrow drops a byte-order mark, but only at the start of what it is given."""
-        is_simple = self.simple and not self.layout.has_formulas
-        return is_simple and self.size > 0 and not self.data.startswith(codecs.BOM_UTF8)
+        return self.simple and not self.layout.has_formulas and self.size > 0
 
 
 def has_header(text: bytes, layout: Layout) -> bool:
@@ -165,6 +163,8 @@ def _arrow_options(
 def parse_with_arrow(block: bytes, layout: Layout) -> pa.RecordBatch | None:
     """Parse a block with Arrow, or return None if any row is bad."""
     dialect = layout.dialect
+    if block.startswith(codecs.BOM_UTF8):  # it is part of a value, and Arrow drops the first
+        block = codecs.BOM_UTF8 + block
     # Arrow drops the line feed of a \r\n that two of its steps share, even inside quotes.
     in_steps = len(block) > 2 * STEP_BYTES and not (b"\r" in block and dialect.quote in block)
     names = (*layout.names, *[""] * layout.has_spare_field)

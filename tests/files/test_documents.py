@@ -134,3 +134,20 @@ def test_refusals(load, case):
     name, content, options, message = REFUSED[case]
     with pytest.raises(SourceError, match=f"(?s){name}.*{message}"):
         load(content, name, **options)
+
+
+@pytest.mark.parametrize("rows", [2, 40_000], ids=["small", "large"])
+@pytest.mark.parametrize("name", ["t.jsonl", "t.bson"])
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}], ids=["inferred", "decimal comma"])
+def test_the_point_of_a_typed_number_never_separates_thousands(load, rows, name, options):
+    records = [{"x": 1.125, "y": 2.125, "note": "n" * 40}] * rows + [{"x": 3.125, "y": "1,5", "note": "n"}]
+    encode = bson.encode if name == "t.bson" else lambda record: json.dumps(record).encode() + b"\n"
+    found = load(b"".join(map(encode, records)), name, **options).values
+    assert set(found["x"]) == {1.125, 3.125}
+    assert set(found["y"]) == {"2.125", "1,5"}
+
+
+def test_lines_with_a_key_twice_do_not_rename_its_column(load):
+    found = load('{"a": 1, "a": 2}\n' * 70_000 + '{"a": 3}\n' * 200_000, "t.jsonl")
+    assert found.data.column_names == ["a"]
+    assert len(found.flaws) == 70_000

@@ -137,3 +137,8 @@ def test_visual_foxpro_nulls_and_binary_fields(load):
         "T": [dt.datetime(1970, 1, 2, 0, 0, 1, 500_000), None],
         "V": ["a", "abc"],
     }
+
+
+def test_the_point_of_a_dbase_number_never_separates_thousands(load):
+    content = dbf([(b"A", b"N", 5, 0), (b"B", b"N", 5, 0)], [b" 1.125  1,5"])
+    assert load(content, "t.dbf").values == {"A": [1.125], "B": [1.5]}

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from ddbmigrate.connectors.files.inference.profile import LISTS, STRINGS
+from ddbmigrate.connectors.files.inference.profile import LISTS, NUMBERS, STRINGS
 from ddbmigrate.connectors.source import Batch
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy
 from ddbmigrate.mappings.names import unique_names
@@ -93,17 +93,18 @@ def column_of(values: Sequence[Any], kinds: set[type]) -> Column:
     """Return the text, and the metadata that tells inference what the format knew of it."""
     if kinds == {bytes}:
         return pa.array(values, pa.binary()), None
+    said = None if kinds.isdisjoint((float, Number)) else NUMBERS
     if kinds <= {str, Number, Bare}:
-        return pa.array(values, pa.string()), STRINGS if kinds == {str} else None
+        return pa.array(values, pa.string()), STRINGS if kinds == {str} else said
     if kinds == {int}:
         with contextlib.suppress(OverflowError):
             return pa.array(values, pa.int64()).cast(pa.string()), None
     if kinds <= {int, float, Number}:
-        return pa.array([None if value is None else f"{value}" for value in values], pa.string()), None
+        return pa.array([None if value is None else f"{value}" for value in values], pa.string()), said
     text = pa.array([None if value is None else text_of(value) for value in values], pa.string())
     if kinds == {list} and kinds_in(list(itertools.chain(*filter(None, values)))) <= {Number, int, float}:
         return text, LISTS
-    return text, STRINGS if kinds & {dict, list} else None
+    return text, STRINGS if kinds & {dict, list} else said
 
 
 def batch_of(names: Sequence[str], columns: Sequence[Column]) -> Batch:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from ddbmigrate.connectors.files.data_file import MAX_RECORD_BYTES, DataFile, open_seekable, reading
 from ddbmigrate.connectors.files.formats.cells import Column, batch_of
 from ddbmigrate.connectors.files.formats.fixed_width import decoded
-from ddbmigrate.connectors.files.inference.profile import STRINGS
+from ddbmigrate.connectors.files.inference.profile import NUMBERS, STRINGS
 from ddbmigrate.connectors.files.inference.times import spelt_out
 from ddbmigrate.connectors.files.listing import local_file
 from ddbmigrate.connectors.files.pieces import Context, Part, Piece, Pieces
@@ -155,7 +155,8 @@ def _column(
         values = decoded(values, encoding, where)
     if field.null_bit is not None:
         values = pc.if_else(from_numpy(bits[:, field.null_bit]), None, values)
-    return values, STRINGS if field.kind in "CMV" else None
+    has_points = field.kind in "BY" or (field.kind in "NF" and (cells == ord(".")).any())
+    return values, STRINGS if field.kind in "CMV" else NUMBERS if has_points else None
 
 
 def _as_text(kind: str, cells: Numbers, encoding: str | None, where: str) -> pa.Array:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from ddbmigrate.connectors.files.formats.cells import Column, Flat, spans
 from ddbmigrate.connectors.files.formats.documents import MAX_KEYS, KeyNames
-from ddbmigrate.connectors.files.inference.profile import PARSED, STRINGS, Form
+from ddbmigrate.connectors.files.inference.profile import NUMBERS, PARSED, STRINGS, Form
 from ddbmigrate.mappings.buffers import Mask, Numbers, from_numpy
 
 _DOUBLE, _STRING, _ID, _BOOL, _TIME, _NULL, _INT32, _INT64 = 1, 2, 7, 8, 9, 10, 16, 18
@@ -72,8 +72,8 @@ def _column(block: bytes, types: Numbers, starts: Numbers, stops: Numbers, is_ty
     if kinds == {_DOUBLE}:
         doubles = np.where(nulls, 0, _values(block, starts, "<f8"))
         if is_typed and np.abs(doubles).max() < 2**53:
-            return from_numpy(doubles, nulls=nulls), PARSED
-        return pa.array(list(map(repr, doubles.tolist())), pa.string(), nulls), None
+            return from_numpy(doubles, nulls=nulls), NUMBERS
+        return pa.array(list(map(repr, doubles.tolist())), pa.string(), nulls), NUMBERS
     if kinds == {_BOOL} and (flags := _values(block, starts, "u1") * ~nulls).max() <= 1:
         return from_numpy(flags == 1, nulls=nulls).cast(pa.string()), None
     return _times(_values(block, starts, "<i8") * ~nulls, nulls, is_typed) if kinds == {_TIME} else None

@@ -11,7 +11,7 @@ from ddbmigrate.connectors.files.formats import json_kernels as kernels
 from ddbmigrate.connectors.files.formats.cells import Column, Flat
 from ddbmigrate.connectors.files.formats.documents import KeyNames
 from ddbmigrate.connectors.files.formats.typed_cells import column_of_cells, join
-from ddbmigrate.connectors.files.inference.profile import Form
+from ddbmigrate.connectors.files.inference.profile import NUMBERS, STRINGS, Form
 from ddbmigrate.mappings.buffers import Numbers, null_mask, pooled
 from ddbmigrate.mappings.compiled import run
 
@@ -43,21 +43,20 @@ def read_flat(block: bytes, names: KeyNames) -> Flat | None:
         return None
     try:
         keys = [json.loads(member[2].decode(), strict=False) for member in members]
+        if len(set(keys)) < width:
+            return None
         each = zip(keys, cells, kinds.tolist(), names.forms(keys), strict=True)
         columns = {key: _column(text, own[:rows], counts, form) for key, own, counts, form in each}
     except ValueError:  # the general path says what is wrong with the text or its escapes
         return None
-    return Flat(rows, columns) if len(columns) == width else None
+    return Flat(rows, columns)
 
 
 def _column(text: Numbers, cells: Numbers, kinds: list[int], form: Form) -> Column:
-    nulls, has_escapes, are_strings = (
-        kinds[kernels.NULL],
-        kinds[kernels.ESCAPED_STRING],
-        not kinds[kernels.BARE],
-    )
+    has_escapes = kinds[kernels.ESCAPED_STRING]
+    said = NUMBERS if kinds[kernels.FRACTION] else None if kinds[kernels.BARE] else STRINGS
     values, said = column_of_cells(
-        text, cells, nulls, Form.TEXT if has_escapes else form, are_strings=are_strings
+        text, cells, kinds[kernels.NULL], Form.TEXT if has_escapes else form, said=said
     )
     if has_escapes:
         listed = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values.fill_null("")), '","')

@@ -9,7 +9,7 @@ from ddbmigrate.mappings.compiled import Bytes, Longs
 from ddbmigrate.mappings.intrinsics import trailing_zeros, word_at
 
 FAILED = -1
-NULL, STRING, ESCAPED_STRING, BARE, KINDS = range(5)
+NULL, STRING, ESCAPED_STRING, BARE, FRACTION, KINDS = range(6)
 
 _QUOTE, _BACKSLASH, _PLUS, _MINUS, _POINT, _ZERO, _E, _SMALL_E, _SPACE = b'"\\+-.0Ee '
 _HALF = 32
@@ -39,7 +39,7 @@ def split_members(
                 end, kind = _value_at(text, at)
                 if end == FAILED:
                     return FAILED
-                is_quoted = kind != BARE
+                is_quoted = kind < BARE
                 cell = (at + is_quoted) << _HALF | end - at - 2 * is_quoted
                 cells[column * most_rows + row] = 0 if kind == NULL else cell
                 kinds[column * KINDS + kind] += 1
@@ -61,7 +61,7 @@ def _value_at(text: Bytes, at: int) -> tuple[int, int]:
     if text[at] == _QUOTE:
         return _end_of_string(text, at + 1)
     if text[at] <= _ZERO + 9:
-        return _end_of_number(text, at), BARE
+        return _end_of_number(text, at)
     word = word_at(text, at)
     if word & _FOUR_BYTES == _NULL:
         return at + 4, NULL
@@ -96,7 +96,7 @@ def _end_of_digits(text: Bytes, at: int) -> int:
     return end if end > at else FAILED
 
 
-def _end_of_number(text: Bytes, start: int) -> int:
+def _end_of_number(text: Bytes, start: int) -> tuple[int, int]:
     """It fails at -0, the one number that the general path does not keep as it is spelt."""
     first = start + (text[start] == _MINUS)
     end = whole = _end_of_digits(text, first)
@@ -105,4 +105,5 @@ def _end_of_number(text: Bytes, start: int) -> int:
     if end != FAILED and (text[end] == _E) | (text[end] == _SMALL_E):
         end = _end_of_digits(text, end + 1 + ((text[end + 1] == _PLUS) | (text[end + 1] == _MINUS)))
     has_odd_zero = text[first] == _ZERO and (whole > first + 1 or (first > start and end == whole))
-    return FAILED if has_odd_zero or end - start > _MAX_NUMBER_BYTES else end
+    has_failed = has_odd_zero or end - start > _MAX_NUMBER_BYTES
+    return FAILED if has_failed else end, BARE if end == whole else FRACTION

@@ -179,8 +179,6 @@ def _column(cells: tuple[Any, ...], form: Form = Form.TEXT) -> Column:
         values = [_clock(value) if type(value) is datetime.timedelta else value for value in values]
         kinds = kinds_in(values)
     text, metadata = column_of(values, kinds)
-    if float in kinds:
-        return text, NUMBERS
     return text, None if kinds == {str} and not _are_codes(text) else metadata
 
 

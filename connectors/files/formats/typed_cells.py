@@ -44,34 +44,35 @@ def column_of_cells(
     null_count: int,
     form: Form,
     quote: int = NO_QUOTE,
-    are_strings: bool = False,
+    said: dict[bytes, bytes] | None = None,
 ) -> Column:
     """Return a column in this form or as text, or raise `pa.ArrowInvalid` if that is not UTF-8.
 
-    Cells that `are_strings` by their format may be times, but not numbers.
+    `said` is what the format says of the cells. `STRINGS` may be times, but not numbers.
     """
     if null_count == len(cells):
         return pa.nulls(len(cells), pa.string()), None
     nulls = cells == 0 if null_count else None
     if form is Form.TYPED:
         values = pooled(len(cells), np.int64)
-        numbers = None if are_strings else _numbers(text, cells, nulls, values)
+        numbers = None if said == STRINGS else _numbers(text, cells, nulls, values, said)
         if found := numbers or _times(text, cells, nulls, values):
             return found
     coded = as_coded(text, cells, nulls, len(cells) // ROWS_PER_CODE, quote) if form is Form.CODED else None
-    return as_strings(text, cells, nulls, quote) if coded is None else coded, STRINGS if are_strings else None
+    return as_strings(text, cells, nulls, quote) if coded is None else coded, said
 
 
-def _numbers(text: Numbers, cells: Numbers, nulls: Numbers | None, values: Numbers) -> Column | None:
+def _numbers(
+    text: Numbers, cells: Numbers, nulls: Numbers | None, values: Numbers, said: dict[bytes, bytes] | None
+) -> Column | None:
     if run(number_kernels.parse_wholes, text, cells, len(cells), values) != number_kernels.FAILED:
         return from_numpy(values, pa.int64(), nulls), PARSED
     if (
         kind := run(number_kernels.parse_fractions, text, cells, len(cells), values)
     ) == number_kernels.FAILED:
         return None
-    return from_numpy(
-        values, pa.float64(), nulls
-    ), PARSED if kind == number_kernels.FRACTION else MAY_BE_THOUSANDS
+    said = said or (PARSED if kind == number_kernels.FRACTION else MAY_BE_THOUSANDS)
+    return from_numpy(values, pa.float64(), nulls), said
 
 
 def _times(text: Numbers, cells: Numbers, nulls: Numbers | None, values: Numbers) -> Column | None:

@@ -1,18 +1,17 @@
 """This reads one row group of a Parquet file in bounded memory, however wide it is and however long its text.
 
 Arrow holds a page or two of every column that it is reading. Where those are too much together, the columns
-are read in bands, one band after another, and meet again through a temporary file.
+are read in `bands`.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
 
 from ddbmigrate.connectors.files.contents import has_known_size
-from ddbmigrate.connectors.files.scratch import Scratch
+from ddbmigrate.connectors.files.formats.bands import joined_on_disk
 from ddbmigrate.mappings.buffers import joined
 
 PAGES_BYTES = 96 << 20  # what Arrow may hold for the columns that it reads together
@@ -33,7 +32,8 @@ def read_group(
         return _read_band(opened, number, names, step, _READ_BYTES)
     if len(bands := _bands(opened, stream, group, names)) == 1:
         return _read_band(opened, number, names, step, _READ_BYTES)
-    return _read_bands(opened, number, bands, step)
+    size = min(_READ_BYTES, 4 * _READ_BYTES // len(bands))
+    return joined_on_disk(_read_band(opened, number, band, step, size) for band in bands)
 
 
 def reader_bytes(stream: Any, groups: Sequence[Any]) -> int:
@@ -104,34 +104,3 @@ def _read_band(
         opened.reader.set_batch_size(rows)
     if held:
         yield joined(held)
-
-
-def _read_bands(opened: Any, number: int, bands: list[list[str]], step: int) -> Iterator[pa.RecordBatch]:
-    size = min(_READ_BYTES, 4 * _READ_BYTES // len(bands))
-    with closing(Scratch()) as scratch:
-        places = [[_put(scratch, data) for data in _read_band(opened, number, b, step, size)] for b in bands]
-        yield from _side_by_side([(_get(scratch, *place) for place in own) for own in places])
-
-
-def _put(scratch: Scratch, data: pa.RecordBatch) -> tuple[int, int]:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, data.schema) as writer:
-        writer.write_batch(data)
-    return scratch.append(stored := sink.getvalue()), stored.size
-
-
-def _get(scratch: Scratch, start: int, size: int) -> pa.RecordBatch:
-    scratch.read_into(start, stored := pa.allocate_buffer(size))
-    return pa.ipc.open_stream(stored).read_next_batch()
-
-
-def _side_by_side(bands: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
-    """Join bands of the same rows, whose batches may end at different rows."""
-    ended = pa.record_batch([])
-    heads = [next(band, ended) for band in bands]
-    while rows := min(map(len, heads)):
-        fields = [field for head in heads for field in head.schema]
-        columns = [column for head in heads for column in head[:rows].columns]
-        yield pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
-        pairs = zip(heads, bands, strict=True)
-        heads = [head[rows:] if len(head) > rows else next(band, ended) for head, band in pairs]

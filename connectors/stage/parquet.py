@@ -22,13 +22,14 @@ if TYPE_CHECKING:
 
 _SAMPLED_BYTES = 1 << 15
 _FEWEST_BYTES_TO_SAMPLE = 1 << 18  # of a column; a smaller one is written as quickly as it is sampled
-_SHORT_STEP = 1 << 24
+_LARGEST_SHARE = 0.7  # of its size, that a column must shrink to
+_MINIBLOCK = 64  # values
 
 
 def _method(column: Column, values: pa.Array | None, is_delta: bool) -> tuple[str, str]:
     """Return the encoding and the codec that are cheapest for the size, of those that all readers know.
 
-    Deltas and Snappy each take longer than writing the bytes that they save, unless they save half.
+    Deltas and Snappy each double the time to write a column, so they are left out where they save little.
     """
     # Narrow integers shrink about as well under the codec alone.
     is_count = column.type.family in ("integer", "instant", "clock") or column.type.name == "DECIMAL64"
@@ -36,20 +37,27 @@ def _method(column: Column, values: pa.Array | None, is_delta: bool) -> tuple[st
     if values is None or column.type == SYMBOL or values.get_total_buffer_size() < _FEWEST_BYTES_TO_SAMPLE:
         return "DELTA_BINARY_PACKED" if suits_deltas else "PLAIN", "snappy"
     sample = _sample(values, column.type)
-    stored = sample.view(np.uint8)[:_SAMPLED_BYTES].tobytes()
-    share = len(pa.compress(stored, "snappy")) / len(stored) if stored else 0
+    share = len(pa.compress(sample.tobytes(), "snappy")) / sample.nbytes if sample.size else 0
     # Snappy is quick over long runs, such as those of dates.
-    if suits_deltas and share > 0.1 and np.mean(np.abs(np.diff(sample, prepend=0)) < _SHORT_STEP) > 0.5:
+    if suits_deltas and share > 0.1 and _share_as_deltas(sample) <= _LARGEST_SHARE:
         return "DELTA_BINARY_PACKED", "snappy"
-    return "PLAIN", "none" if share > 0.5 else "snappy"
+    return "PLAIN", "snappy" if share <= _LARGEST_SHARE else "none"
+
+
+def _share_as_deltas(sample: Numbers) -> float:
+    """Estimate the share of their size that deltas take. Each miniblock has the bits that its range needs."""
+    steps = np.resize(np.diff(sample, prepend=sample[0]), (-(-len(sample) // _MINIBLOCK), _MINIBLOCK))
+    _, bits = np.frexp(np.ptp(steps.astype(np.float64), axis=1))
+    return float(bits.mean()) / (8 * sample.itemsize)
 
 
 def _sample(values: pa.Array, column_type: DdbType) -> Numbers:
     """Return some values from the middle of a column, as numbers or bytes."""
     values = values.slice(len(values) // 2, max(len(values) * _SAMPLED_BYTES // values.nbytes, 1))
     values = (values.flatten() if column_type.is_array else values).drop_null()
-    if column_type.family in ("text", "blob"):
-        return byte_parts(values)[1]
+    if column_type.family in ("text", "blob"):  # Parquet stores each value's length with it
+        offsets, data = byte_parts(values)
+        return np.append(np.diff(offsets).astype(np.int32).view(np.uint8), data[:_SAMPLED_BYTES])
     return raw_values(values, "V16") if column_type.width == 16 else to_stored(values, column_type.element)
 
 

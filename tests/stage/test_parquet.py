@@ -83,7 +83,7 @@ def test_a_dictionary_that_repeats_a_symbol_or_has_an_unused_null(tmp_path):
     assert pq.read_table(tmp_path / "t.parquet")["s"].to_pylist() == ["a", "b", "a", None, "c"] * 100
 
 
-def test_a_column_is_encoded_or_compressed_only_where_that_halves_it(tmp_path):
+def test_a_column_is_encoded_or_compressed_only_where_that_pays(tmp_path):
     random = np.random.default_rng(1)
     noise = random.integers(0, 2**62, 50_000)
     arrays = np.sort(noise >> 30), noise, noise % 4 / 2, noise / 7
@@ -93,3 +93,16 @@ def test_a_column_is_encoded_or_compressed_only_where_that_halves_it(tmp_path):
     chunks = list(map(pq.read_metadata(tmp_path / "t.parquet").row_group(0).column, range(6)))
     assert ["DELTA_BINARY_PACKED" in chunk.encodings for chunk in chunks] == [True, *[False] * 5]
     assert [chunk.compression for chunk in chunks] == ["SNAPPY", "UNCOMPRESSED"] * 3
+
+
+def test_usual_columns_of_ticks_take_well_under_their_plain_size(tmp_path):
+    random, count = np.random.default_rng(1), 100_000
+    times = np.datetime64("2024-01-02", "ns") + np.sort(random.integers(0, 23_400 * 10**9, count))
+    prices = random.integers(100, 100_000, count) / 100
+    flags = pa.array(["", "F", "T"]).take(random.integers(0, 3, count))
+    design = design_of(time="NANOTIMESTAMP", price="DOUBLE", flag="STRING")
+    rows = pa.record_batch([times, prices, flags], schema=design.arrow_schema)
+    parquet.write(tmp_path / "t.parquet", design, [rows])
+    group = pq.read_metadata(tmp_path / "t.parquet").row_group(0)
+    for position, values in enumerate(rows.columns):
+        assert group.column(position).total_compressed_size < 0.7 * values.nbytes

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +27,8 @@ Arguments = TypeVarTuple("Arguments")
 
 DEFAULT_RETRIES = 8
 MAX_DEFAULT_JOBS = 16
+MEMORY_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # v2, v1
+_JOB_BYTES = 384 << 20  # about the most that a job adds to the peak
 _KEPT_BYTES = 128 << 20
 _READER_BYTES = 96 << 20  # for each job
 _FIRST_DELAY_SECONDS = 0.1
@@ -61,8 +63,12 @@ class Task(NamedTuple, Generic[Outcome]):
 
 
 def default_jobs() -> int:
-    """Return one more than the cores, since a worker often waits for the disk or the server."""
-    return min(cores() + 1, MAX_DEFAULT_JOBS)
+    """Return one more than the cores, since a worker often waits, or as many as fit a container's memory."""
+    jobs = min(cores() + 1, MAX_DEFAULT_JOBS)
+    for path in MEMORY_LIMIT_FILES:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            jobs = min(jobs, int(Path(path).read_bytes()) // _JOB_BYTES)
+    return max(jobs, 1)
 
 
 def delay_after(failures: int, longest: float = _LONGEST_DELAY_SECONDS) -> float:

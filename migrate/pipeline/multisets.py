@@ -14,6 +14,14 @@ def hashes_of(batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> Numb
     return np.concatenate([np.empty(0, np.uint64), *hashes])
 
 
+def known_among(known: Numbers, hashes: Numbers) -> Numbers:
+    """Return the hashes that are among the known ones, which are sorted."""
+    if not len(known):
+        return known
+    hashes = np.sort(hashes)  # the search then walks through memory in order
+    return hashes[known.take(np.searchsorted(known, hashes), mode="clip") == hashes]
+
+
 def digest_of(batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> Digest:
     return sum((Digest.of(hashes_of([rows], columns)) for rows in batches), Digest())
 

@@ -1,22 +1,15 @@
-"""This enqueues rows that the table cannot have yet: new slices, and rejected rows that are tried again."""
+"""This enqueues new slices, whose rows the table cannot have yet."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from itertools import groupby
-from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
 from msgspec import structs
 
 from ddbmigrate.jobs.load.routes import direct_routes, hold_in_memory
-from ddbmigrate.jobs.reconcile.sides import TargetSide
 from ddbmigrate.jobs.table_load import TableLoad
 from ddbmigrate.journal.change import Change, SliceRead, TooManyRejects, enqueue
-from ddbmigrate.mappings.design import Key
 from ddbmigrate.mappings.errors import Interrupted
-from ddbmigrate.pipeline import batch_files
-from ddbmigrate.pipeline.conversion import Rejects, Tally, convert_rows
 from ddbmigrate.pipeline.findings import (
     NOTHING_WRITTEN,
     Finding,
@@ -25,20 +18,9 @@ from ddbmigrate.pipeline.findings import (
     stop_if_undecided,
     undecided,
 )
-from ddbmigrate.pipeline.inputs import SliceRange, are_small, shape_rows
-from ddbmigrate.pipeline.multisets import hashes_of
-from ddbmigrate.pipeline.spill import Spilled, SpillFile, spill
+from ddbmigrate.pipeline.inputs import SliceRange, are_small
+from ddbmigrate.pipeline.spill import Spilled, spill
 from ddbmigrate.session import Session
-
-_CHANGED = "the table has this row's earlier form, which `ddbmigrate sync` replaces"
-
-
-class _Replayed(NamedTuple):
-    """This is one rejected row, converted again."""
-
-    typed: pa.RecordBatch
-    tally: Tally
-    set_aside: Rejects  # in case the table has its key
 
 
 def append_slices(
@@ -104,56 +86,3 @@ def _has_news(load: TableLoad) -> bool:
         or bool(load.to_write(load.slices.known).pending() or load.slices.gone or state.moved)
         or is_decided_anew
     )
-
-
-def replay_rejects(session: Session, load: TableLoad, ranges: Mapping[int, SliceRange]) -> list[Finding]:
-    """Convert the rows that were set aside again, under today's decisions."""
-    groups: dict[int, list[Rejects]] = {}
-    for slice_id, rejects in load.journal.rejects():
-        if slice_id in ranges and slice_id in load.state.written:
-            groups.setdefault(slice_id, []).append(rejects)
-    records = {record.id: record for record in load.state.slices}
-    converted = {id_: list(_converted_again(load, ranges[id_], own)) for id_, own in groups.items()}
-    changed = _keys_in_table(session, load, [each.typed for own in converted.values() for each in own])
-
-    def joined(own: Sequence[_Replayed]) -> Iterator[tuple[pa.RecordBatch, Tally]]:
-        total, new = Tally(), [own[0].typed[:0]]
-        for each in own:
-            is_changed = changed and changed.intersection(hashes_of([each.typed], load.plan.row_key).tolist())
-            total.add(Tally(1, 0, [each.set_aside]) if is_changed else each.tally)
-            new += [] if is_changed else [each.typed]
-        yield pa.concat_batches(new), total
-
-    with SpillFile(load.journal.folder, durable=True) as file:
-        spilled = {id_: file.write(load.plan.design, joined(own)) for id_, own in converted.items()}
-    findings = [finding for each in spilled.values() for finding in each.tally.findings]
-    stop_if_undecided(findings, NOTHING_WRITTEN)
-    if spilled:
-        reads = [SliceRead(records[id_], each.tally, each.blocks) for id_, each in spilled.items()]
-        first = load.first_change(load.state.record.target if load.state.record else "")
-        enqueue(load.journal, structs.replace(first, reread=spilled, slices=reads))
-    return findings
-
-
-def _converted_again(load: TableLoad, whole: SliceRange, groups: Iterable[Rejects]) -> Iterator[_Replayed]:
-    for rejects in groups:
-        originals = batch_files.decode(rejects.originals)
-        # Row by row, since a row's place in its slice decides its `source_row` and its fills.
-        for index, (position, place) in enumerate(zip(rejects.rows, rejects.places, strict=True)):
-            row = originals.between(index, index + 1)
-            typed, tally = convert_rows(load.plan, shape_rows(whole, row, position, load.plan.source_columns))
-            yield _Replayed(typed, tally, Rejects([position], [place], [_CHANGED], batch_files.encode(row)))
-
-
-def _keys_in_table(session: Session, load: TableLoad, rows: Sequence[pa.RecordBatch]) -> set[int]:
-    """Return the hashes of those rows' keys that the table has, as it does where an update was rejected."""
-    plan, others = load.plan, load.state.rows_of_others(load.request.own_sources)
-    if not (rows and plan.row_key and load.request.is_live) or (plan.may_merge and not plan.has_moving_keys):
-        return set()
-    target, ours = TargetSide.of(session, load), hashes_of(rows, plan.row_key)
-
-    def held(key: Key | None) -> list[int]:
-        found = (hashes_of([each], plan.row_key) for each in target.batches(key, plan.row_key))
-        return [number for each in found for number in each[np.isin(each, ours)].tolist()]
-
-    return set().union(*session.executor.map_retrying(held, [k for k in target.counts if not others[k]]))

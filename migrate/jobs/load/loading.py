@@ -7,10 +7,11 @@ from msgspec import Struct, field
 
 from ddbmigrate.jobs.consent import Consent, Proposal
 from ddbmigrate.jobs.load import overwrite
-from ddbmigrate.jobs.load.appending import append_slices, replay_rejects
+from ddbmigrate.jobs.load.appending import append_slices
 from ddbmigrate.jobs.load.deciding import Decided, decide
 from ddbmigrate.jobs.load.growing import append_growth
 from ddbmigrate.jobs.load.preparing import locate, prepare
+from ddbmigrate.jobs.load.replaying import replay_rejects
 from ddbmigrate.jobs.load.streaming import PlanAgain, write_stream
 from ddbmigrate.jobs.planned import planned_table
 from ddbmigrate.jobs.reconcile.copies import leave_out_copies

@@ -17,7 +17,7 @@ from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor, Task
 from ddbmigrate.pipeline.findings import NOTHING_WRITTEN, stop_if_undecided
 from ddbmigrate.pipeline.inputs import SliceRange, tables_of, total_rows
-from ddbmigrate.pipeline.multisets import hashes_of
+from ddbmigrate.pipeline.multisets import hashes_of, known_among
 from ddbmigrate.pipeline.spill import by_scope
 from ddbmigrate.pipeline.table_plan import TablePlan
 from ddbmigrate.planning.continuity import has_new_filter
@@ -54,9 +54,10 @@ def unshared_ranges(session: Session, load: TableLoad, ranges: Sequence[SliceRan
         sizes |= zip(own, bytes_read, strict=True)
         ours, counts = np.unique(np.concatenate(hashes), return_counts=True)
         keys = target.counts if is_anywhere else target.counts.keys() & set().union(*scopes)
-        found = executor.map_retrying(partial(_held, target, names, ours), keys if len(ours) else ())
+        found = executor.map_retrying(partial(target.hashes_among, names, ours), keys if len(ours) else ())
         shared = np.unique(np.concatenate([ours[(counts > 1) & may_repeat], *found]))
-        unshared += [whole for whole, each in zip(own, hashes, strict=True) if not len(_among(shared, each))]
+        pairs = zip(own, hashes, strict=True)
+        unshared += [whole for whole, each in pairs if not len(known_among(shared, each))]
     needed = sum(sizes.values()) - sum(map(sizes.__getitem__, unshared))
     check_room(session, load, needed, "some of its source's slices share rows or keys with it or each other")
     return unshared
@@ -74,17 +75,3 @@ def _hash_range(
         total.add(Tally(findings=tally.findings))
         executor.advance(tally.read)
     return np.concatenate(hashes), scopes, size, total
-
-
-def _held(target: TargetSide, names: Sequence[str], ours: Numbers, key: Key | None) -> Numbers:
-    """Return those of our sorted hashes that a scope of the target has."""
-    found = (_among(ours, hashes_of([rows], names)) for rows in target.batches(key, names))
-    return np.concatenate([ours[:0], *found])
-
-
-def _among(known: Numbers, hashes: Numbers) -> Numbers:
-    """Return the hashes that are among the known ones, which are sorted."""
-    if not len(known):
-        return known
-    hashes = np.sort(hashes)  # the search then walks through memory in order
-    return hashes[known.take(np.searchsorted(known, hashes), mode="clip") == hashes]

@@ -22,7 +22,7 @@ from ddbmigrate.pipeline.conversion import Tally, typed_batches
 from ddbmigrate.pipeline.executor import Executor
 from ddbmigrate.pipeline.findings import stop_if_undecided
 from ddbmigrate.pipeline.inputs import SliceRange
-from ddbmigrate.pipeline.multisets import hashes_of, masked, only
+from ddbmigrate.pipeline.multisets import hashes_of, known_among, masked, only
 from ddbmigrate.pipeline.spill import Spilled, SpillReader, known_scope, rows_in, spill, widened
 from ddbmigrate.pipeline.table_plan import TablePlan, scope_at
 from ddbmigrate.session import Session
@@ -197,6 +197,11 @@ class TargetSide(Struct, frozen=True, eq=False):
         if columns is None:
             batches = (widened(rows, self.design) for rows in batches)
         yield from self.filter.pick(batches, matching=True) if self.filter else batches
+
+    def hashes_among(self, names: Sequence[str], known: Numbers, key: Key | None) -> Numbers:
+        """Return those of these sorted hashes that the named columns have in a scope."""
+        found = (known_among(known, hashes_of([rows], names)) for rows in self.batches(key, names))
+        return np.concatenate([known[:0], *found])
 
     def outside(
         self, key: Key | None, names: Sequence[str], hashes: Numbers, *, whole: bool = False

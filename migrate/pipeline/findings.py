@@ -18,8 +18,8 @@ MAX_PLACES = 100
 _SHOWN_PLACES = 4
 _IN_PLAN = re.compile(r"in the plan, .*\{([^{}]*)\}+$")
 STOPPED_HERE = (
-    "The load stopped before this batch, so later rows may hold more; `ddbmigrate audit` counts them all.\n"
-    "Decide, then run the same command again to continue. For another type, see `ddbmigrate widen`."
+    "The load stopped before this batch, so later rows may hold more; `ddbmigrate audit` counts them all. "
+    "Decide, then run the same command again to continue.\nFor another type, see `ddbmigrate widen`."
 )
 NOTHING_WRITTEN = (
     "Nothing was written. Decide each of these, then run the command again.\n"
@@ -157,9 +157,10 @@ def stop_if_undecided(findings: Iterable[Finding], outcome: str) -> None:
     """Raise if any finding is undecided. `outcome` tells the user what has and has not been written."""
     if open_findings := undecided(add_up(findings)):
         listed = "\n\n".join(finding.describe() for finding in open_findings)
-        problem = "some values would not arrive intact"
-        if all(finding.kind == Kind.DUPLICATE_ROWS for finding in open_findings):  # no type is in question
-            problem, outcome = "some rows would arrive twice", outcome.partition("\n")[0]
+        are_doubles = all(finding.kind == Kind.DUPLICATE_ROWS for finding in open_findings)
+        problem = "some rows would arrive twice" if are_doubles else "some values would not arrive intact"
+        if not any(finding.column for finding in open_findings):  # no type is in question
+            outcome = outcome.partition("\n")[0]
         error = UndecidedError(f"{problem}\n\n{listed}\n", remedy=outcome)
         error.findings = tuple(open_findings)
         raise error

@@ -45,6 +45,13 @@ def test_the_run_stops_past_the_limit_and_exits_5_within_it(flawed, on_stage):
     assert ddbmigrate.status(on_stage.address).tables[0].rejected == 2
 
 
+def test_another_type_is_advised_only_for_a_finding_about_a_column(flawed, on_stage, tmp_path):
+    assert "widen" in command("load", flawed, on_stage.address, expect=3).stderr
+    (ragged := tmp_path / "ragged.csv").write_text("a,b\n1,2\n3,4\n5,6,7\n8,9\n")
+    said = command("load", ragged, on_stage.address, expect=3).stderr
+    assert "--reject malformed" in said and "widen" not in said
+
+
 def test_a_filter_cannot_hide_a_value_that_it_could_not_see(flawed, on_stage):
     with pytest.raises(ddbmigrate.UndecidedError):
         ddbmigrate.load(flawed, on_stage.address, where="seen > '2020-01-01'")

@@ -134,9 +134,7 @@ class TableState(Struct, frozen=True, eq=False, dict=True):
         )
 
     def taken_over(self, own: Collection[SourceKey]) -> dict[int, int]:
-        """Map each write of another source, of which these have since upserted rows, to the
-        rows left of it.
-        """
+        """Return the rows left of each write of another source that these sources have upserted over."""
         theirs = [record for record in self.slices if record.source_key not in own]
         if not theirs or self.unfinished:
             return {}

@@ -71,9 +71,7 @@ def decide(session: Session, loads: Sequence[TableLoad], consent: Consent) -> li
         findings = [*on_keys[load], *copies.values()]
         held = {copy.slice.name for copy, finding in copies.items() if undecided([finding])}
         if load in whole and held.intersection(record.name for record in load.state.slices):
-            stop_if_undecided(
-                findings, NOTHING_WRITTEN
-            )  # or the rows of a slice that is held would seem lost
+            stop_if_undecided(findings, NOTHING_WRITTEN)  # or a held slice's rows would seem lost
         streamed = [] if load in whole else _streamed(session, load, own, is_compared=load in compared)
         is_later = load not in whole and has_new_filter(load.request, load.state)
         if load in compared and not (is_later or (streamed and streamed == own)):

@@ -43,9 +43,7 @@ class Access:
     is_sync: bool = False  # the end of a file that is still being written may wait for a later pass
     cache: Path | None = None  # a folder for what a source has learned of its files, and can learn again
     slice_bytes: int | None = None  # a source that cuts its own slices makes none larger, if it can
-    folders: Mapping[str, Path] = field(
-        default_factory=dict
-    )  # by option, the folder of the plan that gave it
+    folders: Mapping[str, Path] = field(default_factory=dict)  # by option, that of the plan that gave it
 
     def path_in(self, option: str, path: str) -> str:
         """Make a path in an option's value absolute, from the plan's folder or else the working one."""

@@ -130,9 +130,8 @@ class Profiler(Struct):
             and not fits[POINT].beyond_days
             and may_hold_compact_dates(column.name, self.expected)
         ):
-            profile = replace(
-                profile, fits={**fits, times.YEAR_FIRST: Fit(unzoned=True)}
-            )  # as other files spell it
+            # Other files may spell it so.
+            profile = replace(profile, fits={**fits, times.YEAR_FIRST: Fit(unzoned=True)})
         if profile.fits == {}:
             self._known_text.add(column.name)
         if stored.type not in (pa.string(), CODED_TEXT):

@@ -95,9 +95,7 @@ class Logs:
         try:
             self.open(partition, table)
         except SourceError:
-            return Stamp(
-                "unreadable", 0
-            )  # never a write in progress, so it gets no time that would let it wait
+            return Stamp("unreadable", 0)  # never a write in progress, so no time lets it wait
         indexes = list(map(self._index, self.partitions[partition]))
         version = " ".join(f"{index.stamp}-{index.checksum:x}" for index in indexes)
         return Stamp(version, max(index.modified for index in indexes), grows=True)

@@ -1,10 +1,12 @@
 """A slice is known by its rows, wherever it turns up."""
 
 import os
+from functools import partial
 
 import pytest
 
 import ddbmigrate
+from ddbmigrate.mappings.errors import Interrupted
 from tests.second_day.cases import fill, held, load, numbers_in, sync, verify
 from tests.second_day.sources import TABLE, Files, Kdb, Volume, new_row
 
@@ -155,3 +157,27 @@ def test_copy_does_not_take_over_a_synced_file_that_is_still_there(tmp_path, on_
     source.remove(source.name_for(1))
     ddbmigrate.sql(statement, target=on_stage.address)
     assert held(on_stage) == numbers_in(source) and verify(source, on_stage).equal
+
+
+class StoppingBeforeTheFirstWrite:
+    def start(self, phase, total):
+        if phase == "Loading":
+            raise KeyboardInterrupt
+
+    def advance(self, rows):
+        pass
+
+
+@pytest.mark.parametrize("layout", ["DATE:time", "none"])  # spilled, and read again
+@pytest.mark.parametrize("are_same", [True, False])
+def test_an_interrupted_append_skips_rows_that_came_meanwhile(tmp_path, destination, layout, are_same):
+    fill(source := Files(tmp_path), 1, 2, 3)
+    source.write("f04.csv", source.slices["f02.csv" if are_same else "f03.csv"])
+    options = {"as_name": TABLE, "mode": "append"}
+    ddbmigrate.load(source.root / "f01.csv", destination.address, partition_by=layout, **options)
+    interrupted = partial(ddbmigrate.load, source.root / "f02.csv", destination.address, **options)
+    with pytest.raises(Interrupted):
+        interrupted(progress=StoppingBeforeTheFirstWrite())
+    ddbmigrate.load(source.root / "f04.csv", destination.address, **options)
+    interrupted(reject="duplicate-rows")
+    assert held(destination) == [n for n in sorted({*numbers_in(source)}) if n < 300 or not are_same]

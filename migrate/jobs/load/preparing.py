@@ -96,6 +96,9 @@ def prepare(session: Session, asked: TableRequest, state: TableState) -> tuple[T
         )
 
     match = match_slices(request, state)
+    if overtaken := _overtaken(request, state, match):
+        enqueue(state.journal, Change(forget=overtaken))
+        match = match_slices(request, state := state.reread())
     check_filters(request, state, match)
     if request.is_live and match.outdated:
         state.journal.remove_copies()
@@ -115,13 +118,24 @@ def prepare(session: Session, asked: TableRequest, state: TableState) -> tuple[T
             state = state.reread()
     is_whole = compares_whole(request, state)
     if match.new or match.gone or is_whole:  # a comparison must see every row that is to stay
+        theirs = (record for record in state.slices if record.source_key not in request.own_sources)
         state = put_back_saved_rows(
-            target, executor, state, state.slices if is_whole else [*match.outdated, *match.gone]
+            target, executor, state, state.slices if is_whole else [*match.outdated, *match.gone, *theirs]
         )
     unread = [each for id_, each in match.known.items() if id_ in state.unfinished and not each.input.is_live]
     return replace(
         request, ranges=request.all_ranges() if is_whole else [*unread, *match.new, *match.growth]
     ), state
+
+
+def _overtaken(request: TableRequest, state: TableState, match: SliceMatch) -> list[int]:
+    """Return the slices that an interrupted run had not begun, and whose rows another source may have added.
+
+    Those that were spilled are not among them, since that source wrote them before its own.
+    """
+    newest = max((r.id for r in state.slices if r.source_key not in request.own_sources), default=0)
+    waiting = {write.slice_id for write in state.writes if write.blocks is None and not write.is_done}
+    return [id_ for id_ in match.known if id_ < newest and id_ in waiting and not state.written[id_]]
 
 
 def compares_whole(request: TableRequest, state: TableState) -> bool:

@@ -10,7 +10,7 @@ Where fewer rows arrive with such a value than leave, nobody can tell which are 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -132,13 +132,15 @@ def _rounds(
         return _Likeness(leaving, arriving, applies & (not account.others))
 
     @cache
-    def count_distinct(*names: str) -> int:
+    def count_distinct(*names: str, only_leaving: bool) -> int:
         origin = differ.candidates.origins.column
-        return len(np.unique(hashes_of(differ.old_rows(diff), [*names, *([origin.name] if origin else [])])))
+        rows = differ.leaving(diff) if only_leaving else differ.old_rows(diff)
+        return len(np.unique(hashes_of(rows, [*names, *([origin.name] if origin else [])])))
 
-    def distinct_share(*names: str) -> float:
+    def distinct_share(*names: str, only_leaving: bool = False) -> float:
         """Return how well these columns tell the scope's different old rows apart, from 0 to 1."""
-        return count_distinct(*names) / count_distinct(*differ.data)
+        count = partial(count_distinct, only_leaving=only_leaving)
+        return count(*names) / count(*differ.data)
 
     columns = [c for c in plan.columns if c.name in differ.data and c.content == "data"]
     columns = [c for c in columns if c.source not in table.numbering]  # other rows take the same numbers
@@ -173,7 +175,7 @@ def _rounds(
     may_be_restated = has_open and len(arriving_lineages) > 0 and (may_be_same_day or not times)
     unchanged = list(unchanged_among(names)) if may_be_restated else []
     by_most = 2 * len(unchanged) >= len(names) > 0 and set(times).intersection(names) <= set(unchanged)
-    by_most = by_most and distinct_share(*unchanged) > 0.5
+    by_most = by_most and min(distinct_share(*unchanged), distinct_share(*unchanged, only_leaving=True)) > 0.5
     return [
         likeness(times, 0, is_open & by_times),
         likeness(first, number if times else 0, is_first_sure & by_first),

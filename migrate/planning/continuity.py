@@ -206,7 +206,7 @@ def follow_moved_source(request: TableRequest, state: TableState) -> TableState:
     """Treat an unknown source as one that the journal knows, now under a new address.
 
     That is done where the table has no other source, or where these very slices were being loaded from the
-    old address. The rows must then bear it out.
+    old address or have left values that only the target has. The rows must then bear it out.
     """
     recorded = [source for source, found in state.sources.items() if found.settings]
     unknown = [source for source in request.inputs if source.place not in recorded]
@@ -215,9 +215,9 @@ def follow_moved_source(request: TableRequest, state: TableState) -> TableState:
         return state
     new = unknown[0]
     rows = {each.name: each.rows for each in new.table.slices}
-    unfinished = (record for record in state.slices if record.id in state.unfinished)
+    at_stake = (r for r in state.slices if r.id in state.unfinished or r.details.kept_columns)
     old = next(
-        (r.source_key for r in unfinished if rows.get(r.name, -1) == r.rows and r.source_key in absent), None
+        (r.source_key for r in at_stake if rows.get(r.name, -1) == r.rows and r.source_key in absent), None
     )
     if len(absent) == 1 and request.mode == "create" and state.record.made_by_us:
         before, now = set(state.sources[absent[0]].source_types), set(new.source_types)

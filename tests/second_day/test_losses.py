@@ -158,3 +158,36 @@ def test_a_repair_under_a_narrower_filter_costs_others_no_row(tmp_path, on_stage
     ddbmigrate.verify(*ours, as_name=TABLE, where="n >= 10", repair=True, yes=True)
     assert ddbmigrate.verify(*ours, as_name=TABLE, repair=True, yes=True).tables[0].of_others == 5
     assert held(on_stage) == list(range(-5, 20))
+
+
+@pytest.mark.parametrize("run", [load, sync])
+@pytest.mark.parametrize("layout", ["none", "HASH:n:2", "DATE:time"])
+@pytest.mark.parametrize("how", ["saved again", "moved"])
+def test_the_values_that_an_upsert_kept_outlast_a_file_that_comes_again(tmp_path, on_stage, how, layout, run):
+    fill(source := Files(tmp_path), 1, 2)
+    options = {"mode": "upsert", "engine": "PKEY", "primary_key": "n", "partition_by": layout}
+    load(source, on_stage, **options)
+    source.write("f01.csv", [row._replace(note=None) for row in source.slices["f01.csv"]])
+    load(source, on_stage, **options)
+    assert verify(source, on_stage, **options).equal
+    source.move() if how == "moved" else source.write("f01.csv", source.slices["f01.csv"])
+    assert run(source, on_stage, **options).exit_code == 0
+    assert on_stage.values(TABLE, "note") == [n + 100 for n in numbers_in(source)]
+    assert verify(source, on_stage, **options).equal
+
+
+def test_other_rows_are_no_restatement_by_columns_that_tell_only_their_neighbours_apart(tmp_path, on_stage):
+    (folder := tmp_path / "orders").mkdir()
+    places = str(folder), on_stage.address
+
+    def write(name, rows):
+        (folder / name).write_text("n,note,side,price\n" + "".join(f"{n},x{n},B,{p}\n" for n, p in rows))
+
+    write("a.csv", [(1, 5), (2, 5), (3, 5)])
+    write("b.csv", [(n, n) for n in range(10, 30)])
+    ddbmigrate.sync(*places, settle=0, partition_by="none")
+    write("a.csv", [(100, 5), (200, 5), (300, 5)])
+    write("b.csv", [(n, n) for n in range(10, 31)])
+    assert ddbmigrate.sync(*places, settle=0).exit_code == 3
+    assert ddbmigrate.sync(*places, settle=0, keep_deleted=True).exit_code == 0
+    assert on_stage.values("orders", "n") == [1, 2, 3, *range(10, 31), 100, 200, 300]

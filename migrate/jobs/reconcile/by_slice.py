@@ -141,9 +141,13 @@ def _reconciled(
     """Build the change: a new record for each range, the records that they replace, and each scope's edit."""
     load, state, source, comparison = sorting.load, sorting.load.state, sorting.source, compared.comparison
     compared_ranges = {each.whole for each in compared.replacements}
-    replacements = [*compared.replacements, *(e for e in sorting.unchanged if e.whole not in compared_ranges)]
+    uncompared = [each for each in sorting.unchanged if each.whole not in compared_ranges]
+    replacements = [*compared.replacements, *uncompared]
     appended = [whole for whole in sorting.appended if whole not in compared_ranges]
     details = {each.whole: sorting.details_of(each) for each in [*replacements, *map(Replacement, appended)]}
+    for each in uncompared:
+        kept = each.records[0].details.kept_columns
+        details[each.whole] = structs.replace(details[each.whole], kept_columns=kept)
 
     places = {whole.place for whole in [*details, *sorting.copies]}
     is_keeping = fate == "kept" and decision.choice is not None

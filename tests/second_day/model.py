@@ -263,6 +263,9 @@ class Operator(RuleBasedStateMachine):
         is_lost = everywhere or not is_server
         if is_lost and not all(map(self.is_recognisable, self.source.slices)):
             return
+        slices = self.source.slices
+        if is_lost and any("/" in name and row.note is None for name in slices for row in slices[name]):
+            return  # with no record, a file with other columns in another folder is another table
         note(f"the journal is lost{' everywhere' * is_lost}")
         shutil.rmtree(self.folder / "STATE", ignore_errors=True)
         if is_lost:

@@ -191,3 +191,16 @@ def test_other_rows_are_no_restatement_by_columns_that_tell_only_their_neighbour
     assert ddbmigrate.sync(*places, settle=0).exit_code == 3
     assert ddbmigrate.sync(*places, settle=0, keep_deleted=True).exit_code == 0
     assert on_stage.values("orders", "n") == [1, 2, 3, *range(10, 31), 100, 200, 300]
+
+
+def test_an_upsert_takes_another_delivery_after_one_that_lost_a_column(tmp_path, on_stage):
+    fill(source := Files(tmp_path), 1)
+    options = {"mode": "upsert", "engine": "PKEY", "primary_key": "n"}
+    load(source, on_stage, **options)
+    source.write("f01.csv", [row._replace(note=None) for row in source.slices["f01.csv"]])
+    load(source, on_stage, **options)
+    source.move()
+    source.write("f01.csv", [row._replace(price=9.5, n=row.n + 5) for row in source.slices["f01.csv"]])
+    load(source, on_stage, **options)
+    assert held(on_stage) == list(range(100, 125)) and on_stage.bag(TABLE, "price") == {0.5: 5, 9.5: 20}
+    assert on_stage.values(TABLE, "note") == [*range(200, 220), *[None] * 5]

@@ -250,7 +250,8 @@ class Operator(RuleBasedStateMachine):
         chance = random.Random(f"{number} {self.random.random()}")
         if chance.random() < 0.12 and self.target.tables():
             self.lose_the_journal(everywhere=chance.random() < 0.5)
-        elif chance.random() < 0.15 and self.is_in_step() and not self.is_keyed:
+        elif chance.random() < 0.15 and self.is_in_step() and not (self.is_keyed or self.has_copied):
+            # Among another source's rows, a repair cannot tell a damaged one from theirs.
             self.damage_and_repair(chance.choice(["delete", "duplicate", "edit"]), chance.randrange(100))
         for _ in range(chance.randrange(4)):
             self.edit(how := chance.choice(self.edits), pick := chance.randrange(12))

@@ -34,7 +34,7 @@ class SliceMatch(Struct, frozen=True):
 
 
 def match_slices(request: TableRequest, state: TableState) -> SliceMatch:
-    rereading, is_upsert = _rereading(request, state), request.mode == "upsert" and not request.is_syncing
+    rereading = _rereading(request, state)
     records: dict[Place, list[SliceRecord]] = {}
     for record in state.slices:
         records.setdefault(record.place, []).append(record)
@@ -48,7 +48,7 @@ def match_slices(request: TableRequest, state: TableState) -> SliceMatch:
         earlier = [] if rereading == "all" else [record for record in recorded if record not in stale]
         outdated += stale
         known |= {record.id: SliceRange(whole.input, whole.slice, record.filter) for record in earlier}
-        if is_upsert and whole.input.is_live:  # also the rows that other filters took
+        if request.only_upserts and whole.input.is_live:  # also the rows that other filters took
             earlier = [record for record in earlier if record.asked == whole.where]
         if not any(record.asked in (None, whole.where) for record in earlier):
             new.append(replace(whole, where=_remaining_filter(earlier, whole.input)) if earlier else whole)
@@ -85,7 +85,7 @@ def _rereading(request: TableRequest, state: TableState) -> _Rereading:
     """Tell which of the slices that the journal knows are to be read again."""
     if request.replaces_rows:
         return "all"
-    if request.mode != "upsert" or request.is_syncing:
+    if not request.only_upserts:
         return "changed"
     # A second upsert of a row changes nothing, so whatever may have changed is written again.
     if any(record.source_key not in request.own_sources for record in state.slices[-1:]):

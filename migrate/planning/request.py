@@ -55,6 +55,11 @@ class TableRequest(Struct, frozen=True, eq=False, dict=True):
         """Return the mode that the journal records. A table that was adopted is one of our own."""
         return "create" if self.settings.mode in (None, "adopt") else self.settings.mode or "create"
 
+    @property
+    def only_upserts(self) -> bool:
+        """Tell whether rows are upserted from any source, and none is removed as it may be in a sync."""
+        return self.mode == "upsert" and not self.is_syncing
+
     @cached_property
     def own_sources(self) -> set[SourceKey]:
         return {source.place for source in self.inputs}

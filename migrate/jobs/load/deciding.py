@@ -116,7 +116,7 @@ def _needs_comparing(load: TableLoad) -> bool:
     if plan.has_moving_keys and (has_rows or not plan.keys_are_unique):
         return True
     may_empty = bool(match.outdated) and (plan.lacks_columns or not request.is_live)
-    return load.needs_digests or (has_rows and (request.mode != "upsert" or request.is_syncing or may_empty))
+    return load.needs_digests or (has_rows and (not request.only_upserts or may_empty))
 
 
 def _compare(

@@ -41,7 +41,7 @@ def compare_slices(
         sorting.make_copies_of(copies)
         compared = compare_replacements(session, sorting, decision)
     comparison, replacing = compared.comparison, [each.whole for each in sorting.replacements]
-    if state.moved and (request.is_syncing or request.mode != "upsert"):  # which takes rows of any source
+    if state.moved and not request.only_upserts:
         matched = sum(map(comparison.matched, replacing)) + len(sorting.unchanged)
         read, had = source.total(replacing).kept, state.rows_of(compared.superseded)
         check_moved_rows(state, session.target, matched, min(read, had.total()))

@@ -95,14 +95,13 @@ class Sorting(Struct, eq=False):
         by_digest = {
             r.details.digest: r for r in leaving if r.details.digest and r.id not in state.unfinished
         }
-        only_upserts = request.mode == "upsert" and not request.is_syncing
         new = []
         for whole in ranges:
             same = by_digest.pop(sorting.digest(whole), None) if by_digest else None
             # A slice that looks as it did is read again only because others have upserted since.
             if same and (same.place, same.fingerprint) != (whole.place, whole.slice.fingerprint):
                 sorting.unchanged.append(Replacement(whole, [same]))
-            elif whole.place in outdated and (not only_upserts or _may_lack_values(source, whole)):
+            elif whole.place in outdated and (not request.only_upserts or _may_lack_values(source, whole)):
                 sorting.replacements.append(Replacement(whole, outdated[whole.place]))
             else:
                 new.append(whole)

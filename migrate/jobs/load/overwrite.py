@@ -107,7 +107,8 @@ def _old_forms(
         return {}
     ours = state.rows_of(load.own_records if load.request.is_live else ())
     others, readers = state.rows_of_others(own), {}
-    keys = hashes_of((rows for key in source.by_scope for rows in source.batches(key)), plan.row_key)
+    new_rows = (rows for key in source.by_scope for rows in source.batches(key))
+    keys = hashes_of(new_rows if ours else (), plan.row_key)
     for key in side.counts.keys() - (() if side.is_cut else side.occupied()):
         if ours[key] and not others[key]:
             readers[key] = partial(side.outside, key, plan.row_key, keys)

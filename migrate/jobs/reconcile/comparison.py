@@ -85,7 +85,8 @@ class Comparison(Struct, frozen=True, eq=False, dict=True):
     def old_forms_outside(self, keys: Iterable[Key | None]) -> dict[Key | None, list[SpillBlock]]:
         """Find the rows of these scopes that have an arriving row's key and lie outside the filter."""
         target, plan, executor = self.differ.target, self.load.plan, self.differ.source.executor
-        if not (target.filter and plan.row_key and any(map(self.arriving, self.successors))):
+        searched = [key for key in keys if target.is_cut or key not in self.diffs] if target.filter else []
+        if not (searched and plan.row_key and any(map(self.arriving, self.successors))):
             return {}
         arriving = hashes_of(self.rows(Differ.arriving), plan.row_key)
 
@@ -94,7 +95,6 @@ class Comparison(Struct, frozen=True, eq=False, dict=True):
             with SpillFile(executor.scratch, durable=False) as file:
                 return file.save(plan.design, key, find(whole=True)) if count_rows(find()) else []
 
-        searched = [key for key in keys if target.is_cut or key not in self.diffs]
         found = zip(searched, executor.map_retrying(save, searched), strict=True)
         return {key: blocks for key, blocks in found if blocks}
 

@@ -175,7 +175,8 @@ def _rounds(
     may_be_restated = has_open and len(arriving_lineages) > 0 and (may_be_same_day or not times)
     unchanged = list(unchanged_among(names)) if may_be_restated else []
     by_most = 2 * len(unchanged) >= len(names) > 0 and set(times).intersection(names) <= set(unchanged)
-    by_most = by_most and min(distinct_share(*unchanged), distinct_share(*unchanged, only_leaving=True)) > 0.5
+    by_most = by_most and distinct_share(*unchanged) > 0.5
+    by_most = by_most and distinct_share(*unchanged, only_leaving=True) > 0.5
     return [
         likeness(times, 0, is_open & by_times),
         likeness(first, number if times else 0, is_first_sure & by_first),
